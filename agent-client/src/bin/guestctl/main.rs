@@ -1,0 +1,3 @@
+//! The guestctl command.
+
+fn main() {}

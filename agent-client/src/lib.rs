@@ -1,0 +1,1 @@
+//! Talks to guestd from the host.

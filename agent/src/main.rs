@@ -1,0 +1,3 @@
+//! The guestd agent.
+
+fn main() {}

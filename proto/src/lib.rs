@@ -1,0 +1,36 @@
+//! The gRPC API of guestd, and the few things that both of its ends must agree on.
+
+mod address;
+mod codec;
+mod id;
+mod reason;
+
+pub use address::{Address, AddressError};
+pub use codec::Codec;
+pub use id::{random_id, random_u64};
+pub use reason::Reason;
+
+/// Messages, clients and servers of the package `guestd.v1`.
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("guestd.v1");
+}
+
+/// The encoded descriptors of `guestd.v1`, for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The longest source text that a request may carry.
+pub const MAX_SOURCE_BYTES: usize = 8 << 20;
+
+/// The largest message that either end accepts.
+pub const MAX_MESSAGE_BYTES: usize = 12 << 20;
+
+/// The HTTP/2 window of one stream, in both directions.
+pub const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+
+/// The HTTP/2 window of a connection: the protocol's maximum, so that stalled streams leave room
+/// for the others.
+pub const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
+
+/// The largest HTTP/2 frame that either end accepts.
+pub const MAX_FRAME_BYTES: u32 = 1 << 20;
