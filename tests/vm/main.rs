@@ -1,0 +1,1 @@
+//! Tests in real guests, one module per behaviour. Run them with scripts/test-vm.
