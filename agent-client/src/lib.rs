@@ -1,8 +1,53 @@
-//! Talks to guestd from the host.
+//! Talks to a guestd agent from the host.
+//!
+//! A [`Client`] redials when its connection breaks. A command that it starts runs at most once,
+//! and its output arrives whole and in order, or the caller is told what is missing.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use guestd_client::{Client, Command};
+//!
+//! # async fn example() -> guestd_client::Result<()> {
+//! let client = Client::builder("hvsock:/run/vm1/vsock.sock:7070".parse()?)
+//!     .wait_for_agent(Duration::from_secs(60))
+//!     .connect()
+//!     .await?;
+//! let output = client.output(Command::source("print(6 * 7)").runtime("python")).await?;
+//! assert_eq!((&output.stdout[..], output.record.exit_code), (&b"42\n"[..], Some(0)));
+//! # Ok(())
+//! # }
+//! ```
 
+mod channel;
+mod client;
+mod command;
+mod dial;
+mod error;
+mod execution;
+mod guest;
 mod home;
 pub mod image;
+pub mod present;
 pub mod qemu;
+mod records;
+mod retry;
+mod start;
+mod stdin;
 pub mod tool;
 
+pub use channel::Channel;
+pub use client::{Client, ClientBuilder};
+pub use command::Command;
+pub use dial::{Socket, dial};
+pub use error::{Error, Result};
+pub use execution::{Attach, Event, Execution, Output};
+pub use guest::Resume;
+/// The generated messages and clients, for calls that [`Client`] has no method for.
+pub use guestd_proto::v1 as proto;
+pub use guestd_proto::{
+    Address,
+    v1::{Gap, InfoResponse as Info, KillResponse, Outcome, Record, Status, Stream},
+};
 pub use home::home;
+pub use records::Filter;

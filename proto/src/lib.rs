@@ -1,11 +1,13 @@
 //! The gRPC API of guestd, and the few things that both of its ends must agree on.
 
 mod address;
+mod characters;
 mod codec;
 mod id;
 mod reason;
 
 pub use address::{Address, AddressError};
+pub use characters::WholeCharacters;
 pub use codec::Codec;
 pub use id::{random_id, random_u64};
 pub use reason::Reason;
@@ -34,3 +36,8 @@ pub const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 /// The largest HTTP/2 frame that either end accepts.
 pub const MAX_FRAME_BYTES: u32 = 1 << 20;
+
+/// A token without the byte-order mark and the line ending that an editor may have added.
+pub fn bare_token(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim()
+}

@@ -1,3 +1,17 @@
-//! What the black-box tests share.
+//! What the black-box tests and the benchmark share.
 
+mod agent;
+mod binaries;
+mod guestctl;
+pub mod processes;
+mod relay;
+mod seeded;
 pub mod vm;
+mod waiting;
+
+pub use agent::{Agent, AgentBuilder};
+pub use binaries::{binary, repository};
+pub use guestctl::{Ran, guestctl};
+pub use relay::{Faults, Relay};
+pub use seeded::Seeded;
+pub use waiting::{PATIENCE, eventually, wait_until};

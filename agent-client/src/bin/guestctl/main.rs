@@ -1,3 +1,102 @@
-//! The guestctl command.
+//! The guestctl command. It only parses, calls the library and prints.
 
-fn main() {}
+mod exec;
+mod foreground;
+mod global;
+mod info;
+mod input;
+mod printer;
+mod resume;
+mod run;
+mod shell;
+mod signals;
+mod start_options;
+mod table;
+mod terminal;
+
+use std::{io::ErrorKind, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use guestd_client::{
+    Error,
+    present::{NOT_FOUND, OWN_FAILURE},
+};
+use serde_json::json;
+
+use crate::global::{Global, note};
+
+/// As if ended by SIGPIPE.
+const BROKEN_PIPE: u8 = 141;
+
+/// Runs commands in sandbox VMs through guestd
+#[derive(Parser)]
+#[command(name = "guestctl", version, after_help = global::TARGET_HELP)]
+struct Arguments {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Start, list, read and kill commands
+    #[command(subcommand)]
+    Exec(exec::Exec),
+    /// Run a program with exact arguments, and wait for it
+    Run(run::Run),
+    /// Open an interactive shell
+    Shell(shell::Shell),
+    /// Describe the agent and the guest's health
+    Info(info::Info),
+    /// Refresh a guest that was restored from a snapshot
+    Resume(resume::Resume),
+}
+
+impl Action {
+    /// Gives the exit status.
+    async fn perform(self, global: &Global) -> anyhow::Result<u8> {
+        match self {
+            Self::Exec(exec) => exec.perform(global).await,
+            Self::Run(run) => run.perform(global).await,
+            Self::Shell(shell) => shell.perform(global).await,
+            Self::Info(info) => info.perform(global).await,
+            Self::Resume(resume) => resume.perform(global).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let Arguments { global, action } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            let _ = usage.print();
+            // clap's own status, 2, could be taken for the command's.
+            return if usage.use_stderr() { OWN_FAILURE.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    let perform = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let status = runtime.block_on(action.perform(&global));
+        runtime.shutdown_background();
+        status
+    };
+    perform().unwrap_or_else(|error| report(&error, &global)).into()
+}
+
+fn report(error: &anyhow::Error, global: &Global) -> u8 {
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        return BROKEN_PIPE;
+    }
+    let message = format!("{error:#}");
+    note(&message);
+    let cause = error.downcast_ref::<Error>();
+    if global.is_json() {
+        let kind = cause.map_or("local", Error::kind);
+        let _ = global::print_line(json!({"event": "error", "kind": kind, "error": message}));
+    }
+    if matches!(cause, Some(Error::MissingInterpreter(_))) { NOT_FOUND } else { OWN_FAILURE }
+}

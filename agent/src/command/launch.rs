@@ -1,0 +1,203 @@
+//! From an admitted request to a process. All of it may block, so it runs off the event loop.
+
+use std::{path::PathBuf, sync::Arc, time::SystemTime};
+
+use guestd_proto::v1::{Record, Status};
+use nix::errno::Errno;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+
+use super::{
+    Command, Phase, lease::Leases, pump::Pump, registry::Found, request::Request, setting::Setting,
+    start::Reservation, stdin::Stdin, stdio, supervise::Supervisor,
+};
+use crate::{
+    agent::Agent,
+    error::{Doing, Result},
+    history::Stored,
+    output::{Log, STDERR, STDOUT},
+    process::{SpawnError, Tree},
+    runtime::Script,
+};
+
+/// How much of a source its record holds.
+const PREVIEW_BYTES: usize = 512;
+/// The runtime in the record of a command that has none.
+const NO_RUNTIME: &str = "ARGV";
+
+/// What to execute.
+struct Program {
+    /// `None` if argv names nothing on the PATH.
+    path: Option<PathBuf>,
+    argv: Vec<String>,
+    runtime: String,
+    script: Option<Script>,
+}
+
+/// An error means that nothing ran and no record was made.
+pub fn launch(reservation: Reservation, request: Request) -> Result<(Found, Supervisor)> {
+    let agent = reservation.agent.clone();
+    let tree = agent.trees.create(&request.limits)?;
+    launch_in(&agent, &tree, reservation, request)
+        .inspect_err(|_| agent.trees.discard(tree.clone()))
+}
+
+fn launch_in(
+    agent: &Arc<Agent>,
+    tree: &Arc<Tree>,
+    reservation: Reservation,
+    request: Request,
+) -> Result<(Found, Supervisor)> {
+    let run = &request.run;
+    let mut setting = Setting::new(agent, &run.user, &run.cwd)?;
+    let program = prepare(&mut setting, tree, &request)?;
+    let (ours, theirs) =
+        setting.user.act_as(|| stdio::connect(run))?.doing(match run.terminal {
+            Some(_) => "open a terminal (is /dev/pts mounted?)",
+            None => "make pipes",
+        })?;
+    let outputs = [(Some(ours.stdout), STDOUT), (ours.stderr, STDERR)];
+    let pumps = outputs.into_iter().filter_map(|(fd, channel)| Some(Pump::new(fd?, channel)));
+    let pumps = pumps.collect::<Result<_, _>>().doing("watch the output")?;
+
+    let kill_grace = agent.config.defaults.kill_grace;
+    let command = Arc::new(Command {
+        id: run.id.clone(),
+        stdin: Stdin::new(ours.stdin, run).doing("watch stdin")?,
+        log: Log::create(&agent.logs, tree.key, request.cap),
+        tree: tree.clone(),
+        leases: Leases::new(request.lease, run.kill_on_lease_expiry.then_some(kill_grace)),
+        phase: watch::Sender::new(Phase::Launching),
+        ending: Mutex::new(None),
+    });
+
+    // The record comes first: a crash must not leave a command that ran and that no one knows of.
+    let mut stored = first_record(&command, &request, &setting, &program);
+    {
+        let mut registry = agent.registry.lock();
+        stored.record.sequence = registry.history.next_sequence();
+        agent.store(&mut registry, &stored);
+        registry.running.insert(tree.key, command.clone());
+    }
+    drop(reservation);
+
+    let started = Instant::now();
+    let terminal = run.terminal.is_some();
+    let child = match &program.path {
+        Some(path) => setting.spawn(tree, path, &program.argv, theirs.stdio(), terminal),
+        None => Err(SpawnError { step: SpawnError::EXEC, errno: Errno::ENOENT }),
+    };
+    if let Ok(child) = &child {
+        tree.set_leader(child.pid());
+    }
+    let found = Found { stored: stored.clone(), live: Some(command.clone()) };
+    let supervisor = Supervisor {
+        agent: agent.clone(),
+        command,
+        stored,
+        child: Some(child.map_err(|error| (error.errno, explain(error, &program)))),
+        pumps,
+        // A terminal with no open end reads as ended, though the command may open it again.
+        terminal: terminal.then_some(theirs),
+        script: program.script,
+        started,
+        timeout: request.timeout,
+    };
+    Ok((found, supervisor))
+}
+
+/// Completes `setting` from the request, and finds the program.
+fn prepare(setting: &mut Setting<'_>, tree: &Tree, request: &Request) -> Result<Program> {
+    let (agent, run) = (setting.agent, &request.run);
+    let runtime = run.argv.is_empty().then(|| agent.runtimes.find(&run.runtime)).transpose()?;
+    setting.check_directory()?;
+    setting.no_new_privileges = run.no_new_privileges;
+    if run.terminal.is_some() {
+        setting.env.extend([("TERM", "xterm-256color")]);
+    }
+    if request.login {
+        setting.log_in(tree, runtime.is_some_and(|runtime| runtime.name == "SHELL"))?;
+        setting.env.extend(&agent.config.defaults.env);
+    }
+    setting.env.extend(&run.env);
+
+    let Some(runtime) = runtime else {
+        let path = setting.find(&run.argv[0]);
+        return Ok(Program {
+            path,
+            argv: run.argv.clone(),
+            runtime: NO_RUNTIME.into(),
+            script: None,
+        });
+    };
+    let (launcher, path) =
+        setting.choose_launcher(runtime, tree).ok_or_else(|| runtime.missing())?;
+    let (script, mut invocation) = Script::write(
+        &agent.scratch,
+        (runtime, launcher),
+        &run.command,
+        tree.key,
+        &setting.user,
+        &setting.cwd,
+    )?;
+    // A request may override a configured runtime's variables, but not those that carry its source.
+    invocation.env.retain(|(name, _)| name.starts_with("GUESTD_") || !run.env.contains_key(name));
+    setting.env.extend(invocation.env);
+    invocation.arguments.insert(0, path.to_string_lossy().into());
+    Ok(Program {
+        path: Some(path),
+        argv: invocation.arguments,
+        runtime: runtime.name.clone(),
+        script: Some(script),
+    })
+}
+
+fn first_record(
+    command: &Command,
+    request: &Request,
+    setting: &Setting<'_>,
+    program: &Program,
+) -> Stored {
+    let source = request.display();
+    let command_truncated = source.len() > PREVIEW_BYTES;
+    if command_truncated {
+        command.log.keep_source(&source);
+    }
+    let record = Record {
+        id: command.id.clone(),
+        command: source[..source.floor_char_boundary(PREVIEW_BYTES)].to_owned(),
+        command_truncated,
+        runtime: program.runtime.clone(),
+        user: setting.user.name.clone(),
+        cwd: setting.cwd.to_string_lossy().into(),
+        status: Status::Inprogress.into(),
+        start_date: Some(SystemTime::now().into()),
+        terminal: request.run.terminal.is_some(),
+        max_output_bytes: request.cap,
+        labels: request.run.labels.clone(),
+        ..Record::default()
+    };
+    let saved = program.script.as_ref().and_then(|script| script.saved()?.file_name());
+    Stored {
+        record,
+        key: command.tree.key,
+        fingerprint: request.fingerprint.clone(),
+        log_bytes: None,
+        script: saved.unwrap_or_default().to_string_lossy().into(),
+    }
+}
+
+fn explain(error: SpawnError, program: &Program) -> String {
+    let name = crate::error::excerpt(&program.argv[0]);
+    let fix = match error.errno {
+        Errno::EAGAIN => "; the guest has too many processes",
+        _ if error.step != SpawnError::EXEC => "",
+        Errno::ENOENT if program.path.is_some() => "; the interpreter that it names is missing",
+        Errno::ENOENT => "; install it, or check its name and PATH",
+        Errno::EACCES => "; make it executable for this user",
+        Errno::ENOEXEC => "; give it a #! line, or run it through its interpreter",
+        Errno::E2BIG => "; send the bulk as stdin",
+        _ => "",
+    };
+    format!("{name:?}: {error}{fix}")
+}

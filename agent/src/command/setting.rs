@@ -1,0 +1,141 @@
+//! Who runs a process, where, and with which variables and restrictions.
+
+use std::{
+    ffi::{CString, OsStr},
+    fs, io,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use guestd_proto::v1::RuntimeInfo;
+use nix::errno::Errno;
+
+use super::environment::Environment;
+use crate::{
+    agent::Agent,
+    error::{Error, Result, excerpt},
+    process::{self, Child, Plan, SpawnError, Tree},
+    runtime::{Launcher, Runtime, find_program},
+    user::{self, User},
+};
+
+pub struct Setting<'a> {
+    pub agent: &'a Agent,
+    pub user: User,
+    pub cwd: PathBuf,
+    pub env: Environment,
+    pub no_new_privileges: bool,
+}
+
+impl<'a> Setting<'a> {
+    /// An empty `user` or `cwd` is the agent's default.
+    pub fn new(agent: &'a Agent, user: &str, cwd: &str) -> Result<Self> {
+        let user = User::find(if user.is_empty() { &agent.user } else { user })?;
+        let cwd = agent.workdir.join(cwd).components().collect();
+        let mut env = Environment::of(&user);
+        env.extend(&agent.config.defaults.env);
+        Ok(Self { agent, user, cwd, env, no_new_privileges: false })
+    }
+
+    pub fn check_directory(&self) -> Result<()> {
+        // The dot makes the kernel check that it is a directory which the user may enter.
+        let Err(error) = self.user.act_as(|| fs::metadata(self.cwd.join(".")))? else {
+            return Ok(());
+        };
+        Err(Error::Invalid(format!(
+            "{} cannot enter the working directory {:?}: {}; create it, or name another as `cwd`",
+            self.user.name,
+            excerpt(&self.cwd.to_string_lossy()),
+            errno_of(&error).desc()
+        )))
+    }
+
+    /// Looks on this setting's PATH, seeing what its user can see.
+    pub fn find(&self, program: &str) -> Option<PathBuf> {
+        self.user.act_as(|| find_program(program, self.env.path(), &self.cwd)).ok()?
+    }
+
+    pub fn choose_launcher<'r>(
+        &self,
+        runtime: &'r Runtime,
+        tree: &Tree,
+    ) -> Option<(&'r Launcher, PathBuf)> {
+        let ask = |program: &Path| {
+            let answer = self.capture(tree, program, &["--version"]).ok()?;
+            String::from_utf8(answer).ok()
+        };
+        self.agent.versions.choose(runtime, |program| self.find(program), ask)
+    }
+
+    pub fn spawn(
+        &self,
+        tree: &Tree,
+        program: &Path,
+        argv: &[impl AsRef<OsStr>],
+        stdio: [BorrowedFd<'_>; 3],
+        terminal: bool,
+    ) -> Result<Child, SpawnError> {
+        let c_string = |text: &OsStr| {
+            CString::new(text.as_bytes())
+                .map_err(|_| SpawnError { step: "pass a NUL", errno: Errno::EINVAL })
+        };
+        let cgroup = tree
+            .open_cgroup()
+            .map_err(|error| SpawnError { step: "open the cgroup", errno: errno_of(&error) })?;
+        let mut env = self.env.clone();
+        env.extend(tree.marker());
+        env.extend([("PWD", &self.cwd)]);
+        process::spawn(&Plan {
+            program: &c_string(program.as_os_str())?,
+            argv: &argv
+                .iter()
+                .map(|word| c_string(word.as_ref()))
+                .collect::<Result<Vec<_>, _>>()?,
+            env: &env.entries(),
+            cwd: &c_string(self.cwd.as_os_str())?,
+            stdio,
+            terminal,
+            user: user::can_switch().then_some(&self.user),
+            cgroup: cgroup.as_ref().map(AsFd::as_fd),
+            no_new_privileges: self.no_new_privileges,
+            drop_oom_shield: self.agent.is_oom_shielded,
+        })
+    }
+}
+
+impl Agent {
+    /// The runtimes that a request with no settings of its own could use. Starts no process.
+    pub fn usable_runtimes(&self) -> Vec<RuntimeInfo> {
+        let mut env = Environment::default();
+        env.extend(&self.config.defaults.env);
+        let find = |program: &str| find_program(program, env.path(), Path::new("/"));
+        let describe = |runtime: &Runtime| {
+            let (_, program) = self.versions.choose(runtime, find, |_| None)?;
+            let program = program.to_string_lossy().into();
+            Some(RuntimeInfo {
+                name: runtime.name.clone(),
+                aliases: runtime.aliases.clone(),
+                program,
+            })
+        };
+        self.runtimes.all().iter().filter_map(describe).collect()
+    }
+
+    /// Asks interpreters for their version where that decides if they are usable. Blocks.
+    pub fn survey_runtimes(&self) -> Result<()> {
+        let setting = Setting::new(self, "", "/")?;
+        let tree = self.trees.create(&Default::default())?;
+        for runtime in self.runtimes.all() {
+            setting.choose_launcher(runtime, &tree);
+        }
+        self.trees.discard(tree);
+        Ok(())
+    }
+}
+
+fn errno_of(error: &io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EINVAL, Errno::from_raw)
+}

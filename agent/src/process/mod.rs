@@ -1,0 +1,14 @@
+//! Processes as the kernel sees them: starting one, and finding and ending all that it starts.
+
+mod cgroup;
+mod cgroup_root;
+mod child;
+mod scan;
+mod spawn;
+pub mod sys;
+mod tree;
+
+pub use cgroup_root::CgroupRoot;
+pub use child::{Child, Exit};
+pub use spawn::{Plan, SpawnError, spawn};
+pub use tree::{KILL_WAIT, Tree, Trees};
