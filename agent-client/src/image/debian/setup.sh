@@ -3,7 +3,8 @@
 set -eu
 export HOME=/root
 unset TMPDIR
-cd /tmp
+work=$(mktemp -d)
+cd "$work"
 [ ! -s /tmp/ca.pem ] || export NODE_EXTRA_CA_CERTS=/tmp/ca.pem
 
 echo "I: installing tsx"
@@ -109,4 +110,6 @@ echo sandbox >/etc/hostname
 printf '127.0.0.1 localhost sandbox\n::1 localhost\n' >/etc/hosts
 : >/etc/resolv.conf
 : >/etc/machine-id
-rm -rf /tmp/*
+
+# Not all of /tmp: mmdebstrap's apt.conf is there, and without it apt would act on the host.
+rm -rf "$work" /tmp/ca.pem
