@@ -3,7 +3,7 @@
 # into a cache that all checkouts share.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/guestd-dev
-export PATH=$cache/tools/bin:$PATH:/usr/sbin:/sbin
+export PATH=$cache/tools/bin:$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -30,16 +30,53 @@ need_crate() {
             cargo install --quiet --locked --root "$cache/tools" "$1@$2"
 }
 
+need_rust() {
+    command -v cc >/dev/null || need_packages build-essential
+    command -v cargo >/dev/null && return
+    need_packages ca-certificates curl
+    curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path
+}
+
+# from_conda DIRECTORY_NAME PACKAGE
+from_conda() {
+    [[ ! -d $cache/conda/$1/bin ]] || return 0
+    command -v micromamba >/dev/null || {
+        echo "$2 is missing; install micromamba so that it can be fetched" >&2
+        return 1
+    }
+    micromamba create --quiet --yes --prefix "$cache/conda/$1" --channel conda-forge "$2"
+}
+
 # need_conda NAME: a program from conda-forge.
 need_conda() {
     command -v "$1" >/dev/null && return
-    command -v micromamba >/dev/null || {
-        echo "$1 is missing; put it on PATH, or install micromamba so that it can be fetched" >&2
-        return 1
-    }
-    micromamba create --quiet --yes --prefix "$cache/conda/$1" --channel conda-forge "$1"
+    from_conda "$1" "$1"
     mkdir -p "$cache/tools/bin"
     ln -sf "$cache/conda/$1/bin/$1" "$cache/tools/bin/"
+}
+
+# The system's Node, the oldest that guestd supports, and one that strips TypeScript's types.
+need_node_versions() {
+    [[ -x /usr/bin/node || -x /usr/local/bin/node ]] || need_packages nodejs
+    from_conda node-18.19 nodejs=18.19
+    from_conda node-22 'nodejs>=22.18,<23'
+}
+
+# need_python REQUIREMENT...: programs and libraries from PyPI, in one virtual environment.
+need_python() {
+    [[ -x $cache/python/bin/pip ]] || {
+        need_packages python3-venv
+        /usr/bin/python3 -m venv "$cache/python"
+    }
+    "$cache/python/bin/pip" install --quiet --disable-pip-version-check "$@"
+    PATH=$cache/python/bin:$PATH
+}
+
+# need_npm DIRECTORY: what its package.json lists. The tools there need a recent Node.
+need_npm() {
+    need_node_versions
+    PATH=$cache/conda/node-22/bin:$PATH
+    npm install --prefix "$1" --silent --no-audit --no-fund --no-package-lock
 }
 
 need_vm_tools() {
@@ -47,4 +84,17 @@ need_vm_tools() {
     command -v qemu-img >/dev/null || need_packages qemu-utils
     need_crate vhost-device-vsock 0.3.0
     need_conda grpcurl
+}
+
+# need_unpacked DEBIAN_PACKAGE PROGRAM_PATH: a daemon to run privately. Installing its package
+# would also start it as a service.
+need_unpacked() {
+    local unpacked=$cache/unpacked/$1
+    [[ -x $unpacked/$2 ]] || (
+        mkdir -p "$unpacked" && cd "$unpacked" || exit
+        apt-get -qq download "$1" 2>/dev/null || { as_root apt-get -qq update && apt-get -qq download "$1"; }
+        dpkg-deb --extract ./*.deb .
+    )
+    mkdir -p "$cache/tools/bin"
+    ln -sf "$unpacked/$2" "$cache/tools/bin/"
 }

@@ -1,0 +1,40 @@
+//! The benchmark: guestd as shipped, the physical floor and the peers, interleaved in one run.
+//! Run it with scripts/bench. To add a section, add a row to `SECTIONS`.
+
+mod headline;
+mod measure;
+mod qemu_ga;
+mod setup;
+mod ssh;
+mod wide;
+
+type Section = (&'static str, fn());
+
+const SECTIONS: &[Section] = &[
+    ("headline", headline::run),
+    ("output", wide::output),
+    ("input", wide::input),
+    ("calls", wide::calls),
+    ("history", wide::history),
+    ("scale", wide::scale),
+];
+
+fn main() {
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with("--")).collect();
+    let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();
+    for name in &wanted {
+        assert!(
+            names.contains(&name.as_str()),
+            "no section {name}; there are {}",
+            names.join(", ")
+        );
+    }
+    for (name, run) in SECTIONS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("\n## {name}");
+        run();
+    }
+}
