@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use guestd_proto::{
     bare_token, random_id, random_u64,
-    v1::{InfoRequest, ResumeRequest},
+    v1::{InfoRequest, ResumeRequest, ShutdownRequest},
 };
 
 use crate::{Client, Error, Info, Result};
@@ -60,5 +60,12 @@ impl Client {
         }
         self.note_checkpoint(None);
         Ok(reply?.instance_id)
+    }
+
+    /// Has the guest begin to power off, or to reboot. Never repeated, as a repeat could reach the
+    /// rebooted guest.
+    pub async fn shutdown(&self, reboot: bool) -> Result<()> {
+        self.guest().shutdown(ShutdownRequest { reboot }).await?;
+        Ok(())
     }
 }

@@ -29,6 +29,7 @@ mod guest;
 mod home;
 pub mod image;
 pub mod present;
+mod proxy;
 pub mod qemu;
 mod records;
 mod retry;
@@ -50,4 +51,5 @@ pub use guestd_proto::{
     v1::{Gap, InfoResponse as Info, KillResponse, Outcome, Record, Status, Stream},
 };
 pub use home::home;
+pub use proxy::{Proxy, ProxyError};
 pub use records::Filter;

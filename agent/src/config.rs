@@ -58,6 +58,8 @@ pub struct Config {
     /// The context ids that may connect over vsock.
     pub vsock_peers: Vec<u32>,
     pub cgroups: bool,
+    /// Off by default: an agent that is tried out on a real machine must not power it off.
+    pub allow_shutdown: bool,
     #[serde(deserialize_with = "choice")]
     pub log_format: LogFormat,
     #[serde(deserialize_with = "choice")]
@@ -116,6 +118,7 @@ impl Default for Config {
             token_file: None,
             vsock_peers: vec![HOST_CID],
             cgroups: true,
+            allow_shutdown: false,
             log_format: LogFormat::Text,
             log_level: LogLevel::Info,
             defaults: Defaults::default(),

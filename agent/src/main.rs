@@ -1,6 +1,7 @@
 //! The guestd agent: runs commands inside a sandbox VM for its host.
 
 mod agent;
+mod check;
 mod command;
 mod config;
 mod error;
@@ -21,7 +22,7 @@ mod user;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 use crate::config::{Config, Flags};
 
@@ -31,6 +32,14 @@ use crate::config::{Config, Flags};
 struct Arguments {
     #[command(flatten)]
     flags: Flags,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Say what this image or guest lacks, and change nothing
+    Check,
 }
 
 fn main() -> ExitCode {
@@ -46,6 +55,9 @@ fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     let config = Config::load(arguments.flags)?;
+    if let Some(Action::Check) = arguments.action {
+        return check::check(&config);
+    }
     logging::start(config.log_format, config.log_level);
     serve::serve(config)
 }

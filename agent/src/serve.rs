@@ -34,6 +34,7 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
 async fn run(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangup = signal(SignalKind::hangup())?;
     if config.listen.iter().any(|address| matches!(address, Address::Vsock { .. })) {
         init::load_vsock_driver();
     }
@@ -42,11 +43,12 @@ async fn run(config: Config) -> anyhow::Result<()> {
     for warning in agent.warnings() {
         tracing::warn!("{warning}");
     }
-    let server = Server::start(agent, listeners).await;
+    let server = Server::start(agent.clone(), listeners).await;
     init::announce_ready();
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        () = init::idle_after_hangup(hangup, &agent) => {}
     }
     tracing::info!("stopping");
     server.stop().await;

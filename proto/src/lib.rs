@@ -1,11 +1,13 @@
 //! The gRPC API of guestd, and the few things that both of its ends must agree on.
 
+mod access;
 mod address;
 mod characters;
 mod codec;
 mod id;
 mod reason;
 
+pub use access::{bare_token, bind_private, offered_token};
 pub use address::{Address, AddressError};
 pub use characters::WholeCharacters;
 pub use codec::Codec;
@@ -36,8 +38,3 @@ pub const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 /// The largest HTTP/2 frame that either end accepts.
 pub const MAX_FRAME_BYTES: u32 = 1 << 20;
-
-/// A token without the byte-order mark and the line ending that an editor may have added.
-pub fn bare_token(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
-}

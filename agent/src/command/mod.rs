@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use attach::Attachment;
-pub use environment::check_variable;
+pub use environment::{Environment, check_variable};
 pub use registry::Registry;
 pub use stdin::StdinWriter;
 

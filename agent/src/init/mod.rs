@@ -2,15 +2,19 @@
 
 mod mounts;
 mod pid1;
+mod power;
 mod ready;
 mod sys;
+mod upgrade;
 mod vsock_driver;
 
 use std::fs;
 
 pub use pid1::supervise_if_pid1;
+pub use power::shut_down;
 pub use ready::announce_ready;
-pub use vsock_driver::load_vsock_driver;
+pub use upgrade::idle_after_hangup;
+pub use vsock_driver::{device_has_driver, load_vsock_driver};
 
 /// Where `modprobe` and `poweroff` are; the kernel gives an init no PATH.
 const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";

@@ -2,8 +2,7 @@
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use guestd_proto::{CONNECTION_WINDOW_BYTES, MAX_FRAME_BYTES, STREAM_WINDOW_BYTES};
-use http::header::AUTHORIZATION;
+use guestd_proto::{CONNECTION_WINDOW_BYTES, MAX_FRAME_BYTES, STREAM_WINDOW_BYTES, offered_token};
 use http_body_util::BodyExt;
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -119,14 +118,8 @@ impl Connection {
     }
 
     fn has_token(&self, request: &Request) -> bool {
-        let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let offered = header
-            .and_then(|header| header.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let token = self.shared.agent.token.as_ref();
-        token
-            .zip(offered)
-            .is_some_and(|(token, (_, offered))| token.accepts(offered.trim().as_bytes()))
+        let (token, offered) = (self.shared.agent.token.as_ref(), offered_token(request.headers()));
+        token.zip(offered).is_some_and(|(token, offered)| token.accepts(offered.as_bytes()))
     }
 
     fn seek_place(&self) -> bool {

@@ -3,16 +3,11 @@
 use std::{
     fs, io,
     net::{IpAddr, SocketAddr},
-    os::unix::{fs::FileTypeExt, net},
-    path::Path,
 };
 
 use anyhow::{Context, bail, ensure};
 use guestd_proto::Address;
-use nix::{
-    sys::stat::{Mode, umask},
-    unistd::geteuid,
-};
+use nix::unistd::geteuid;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, UnixListener},
@@ -55,7 +50,9 @@ impl Listener {
             config.token_file.is_some() && (!is_unix(address) || config.listen.iter().all(is_unix));
         let mut address = address.clone();
         let kind = match &mut address {
-            Address::Unix(path) => Kind::Unix(bind_unix(path)?),
+            Address::Unix(path) => {
+                Kind::Unix(UnixListener::from_std(guestd_proto::bind_private(path)?)?)
+            }
             Address::Tcp { host, port } => {
                 ensure!(
                     needs_token,
@@ -104,28 +101,6 @@ impl Drop for Listener {
             let _ = fs::remove_file(path);
         }
     }
-}
-
-fn bind_unix(path: &Path) -> anyhow::Result<UnixListener> {
-    if let Ok(found) = fs::symlink_metadata(path) {
-        ensure!(
-            found.file_type().is_socket(),
-            "something other than a socket is there; choose another path"
-        );
-        ensure!(
-            net::UnixStream::connect(path).is_err(),
-            "another process listens there; stop it, or choose another path"
-        );
-        fs::remove_file(path)?;
-    }
-    let bind = || {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let before = umask(Mode::from_bits_truncate(0o177));
-        let listener = UnixListener::bind(path);
-        umask(before);
-        listener
-    };
-    bind().context("give --listen a path of under 108 bytes that this user may create")
 }
 
 fn bind_tcp(host: &str, port: u16) -> anyhow::Result<TcpListener> {

@@ -1,14 +1,18 @@
 //! The guestctl command. It only parses, calls the library and prints.
 
+mod completions;
 mod exec;
 mod foreground;
 mod global;
+mod image;
 mod info;
 mod input;
 mod printer;
+mod proxy;
 mod resume;
 mod run;
 mod shell;
+mod shutdown;
 mod signals;
 mod start_options;
 mod table;
@@ -51,6 +55,15 @@ enum Action {
     Info(info::Info),
     /// Refresh a guest that was restored from a snapshot
     Resume(resume::Resume),
+    /// Power a guest off cleanly
+    Shutdown(shutdown::Shutdown),
+    /// Let any gRPC client reach a guest, through a local socket
+    Proxy(proxy::Proxy),
+    /// Build VM images, or add the agent to one
+    #[command(subcommand)]
+    Image(image::Image),
+    /// Print the completion script for a shell
+    Completions(completions::Completions),
 }
 
 impl Action {
@@ -62,6 +75,10 @@ impl Action {
             Self::Shell(shell) => shell.perform(global).await,
             Self::Info(info) => info.perform(global).await,
             Self::Resume(resume) => resume.perform(global).await,
+            Self::Shutdown(shutdown) => shutdown.perform(global).await,
+            Self::Proxy(proxy) => proxy.perform(global).await,
+            Self::Image(image) => image.perform(global),
+            Self::Completions(completions) => completions.perform(),
         }
     }
 }
