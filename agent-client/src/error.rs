@@ -70,6 +70,23 @@ pub enum Error {
     /// The local input for a command's stdin could not be read.
     #[error("cannot read the input")]
     Input(#[source] io::Error),
+    /// A local file could not be read or written, or the guest sent a path that is not allowed.
+    #[error(transparent)]
+    Tree(#[from] guestd_worktree::Error),
+    /// The host's git failed.
+    #[error("git {command} failed: {message}")]
+    Git {
+        /// Its subcommand.
+        command: String,
+        /// What it said.
+        message: String,
+    },
+    /// The guest's directory is no longer the one that was pushed to.
+    #[error(
+        "since the push, the sandbox was replaced or restarted, or another tree was synced into it; \
+         no local file was changed"
+    )]
+    SandboxReplaced,
 }
 
 impl Error {
@@ -90,6 +107,11 @@ impl Error {
             Self::Refused { .. } => "refused",
             Self::Protocol(_) => "protocol",
             Self::Input(_) => "input",
+            Self::Tree(guestd_worktree::Error::Exists(_)) => "already_exists",
+            Self::Tree(guestd_worktree::Error::Refused(_)) => "protocol",
+            Self::Tree(_) => "local",
+            Self::Git { .. } => "git",
+            Self::SandboxReplaced => "sandbox_replaced",
         }
     }
 

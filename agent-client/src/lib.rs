@@ -25,6 +25,7 @@ mod command;
 mod dial;
 mod error;
 mod execution;
+mod files;
 mod guest;
 mod home;
 pub mod image;
@@ -35,6 +36,7 @@ mod records;
 mod retry;
 mod start;
 mod stdin;
+pub mod sync;
 pub mod tool;
 
 pub use channel::Channel;
@@ -43,6 +45,7 @@ pub use command::Command;
 pub use dial::{Socket, dial};
 pub use error::{Error, Result};
 pub use execution::{Attach, Event, Execution, Output};
+pub use files::{CopyOptions, Files, OnProgress};
 pub use guest::Resume;
 /// The generated messages and clients, for calls that [`Client`] has no method for.
 pub use guestd_proto::v1 as proto;

@@ -1,10 +1,8 @@
 //! Records and guest-made text in the forms that `guestctl` shows, for other front ends too.
 
-use std::{
-    borrow::Cow,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::time::{Duration, UNIX_EPOCH};
 
+pub use guestd_proto::printable;
 use guestd_proto::v1::{Outcome, Record, Status, Stream};
 use serde_json::{Value, json};
 
@@ -84,20 +82,4 @@ pub fn date(time: Option<prost_types::Timestamp>) -> Option<String> {
     let seconds = u64::try_from(time?.seconds).ok().filter(|&seconds| seconds < END_OF_DATES)?;
     let since_epoch = Duration::new(seconds, time?.nanos.clamp(0, 999_999_999) as u32);
     Some(humantime::format_rfc3339_millis(UNIX_EPOCH + since_epoch).to_string())
-}
-
-/// `text` on one line, with whatever could steer a terminal or reorder its neighbours escaped.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.contains(steers) {
-        return text.into();
-    }
-    let mut escaped = String::new();
-    for c in text.chars() {
-        if steers(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
-    }
-    escaped.into()
 }

@@ -32,6 +32,8 @@ pub enum Error {
     AtLimit { what: &'static str, limit: usize },
     #[error("the agent is stopping")]
     Stopping,
+    #[error("in the sandbox, {0}")]
+    Tree(#[from] guestd_worktree::Error),
     #[error("cannot {action}")]
     Io {
         action: String,

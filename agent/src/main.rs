@@ -5,6 +5,7 @@ mod check;
 mod command;
 mod config;
 mod error;
+mod files;
 mod history;
 mod info;
 mod init;
@@ -19,6 +20,7 @@ mod serve;
 mod state_dir;
 mod token;
 mod user;
+mod workspace;
 
 use std::process::ExitCode;
 

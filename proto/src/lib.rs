@@ -5,6 +5,7 @@ mod address;
 mod characters;
 mod codec;
 mod id;
+mod printable;
 mod reason;
 
 pub use access::{bare_token, bind_private, offered_token};
@@ -12,6 +13,7 @@ pub use address::{Address, AddressError};
 pub use characters::WholeCharacters;
 pub use codec::Codec;
 pub use id::{random_id, random_u64};
+pub use printable::printable;
 pub use reason::Reason;
 
 /// Messages, clients and servers of the package `guestd.v1`.

@@ -1,1 +1,3 @@
 //! Tests in real guests, one module per behaviour. Run them with scripts/test-vm.
+
+mod sync;

@@ -68,6 +68,10 @@ impl Registry {
         self.running.len() + self.starting.len()
     }
 
+    pub fn running_records(&self) -> impl Iterator<Item = Record> {
+        self.running.values().filter_map(|command| Some(self.history.get(&command.id)?.record))
+    }
+
     pub fn idle_time(&self) -> Duration {
         if self.running_count() > 0 { Duration::ZERO } else { self.last_active.elapsed() }
     }

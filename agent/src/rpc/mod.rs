@@ -1,12 +1,15 @@
 //! gRPC: who may connect, and handlers that only convert and delegate.
 
+mod blocking;
 mod connection;
 mod exec;
+mod files;
 mod guest;
 mod listener;
 mod router;
 mod server;
 mod status;
+mod workspace;
 
 pub use listener::Listener;
 pub use server::Server;

@@ -9,7 +9,10 @@ use std::{
 use futures_util::{FutureExt, future::BoxFuture};
 use guestd_proto::{
     MAX_MESSAGE_BYTES, MAX_SOURCE_BYTES,
-    v1::{exec_server::ExecServer, guest_server::GuestServer},
+    v1::{
+        exec_server::ExecServer, files_server::FilesServer, guest_server::GuestServer,
+        workspace_server::WorkspaceServer,
+    },
 };
 use hyper::body::Incoming;
 use tonic::{Code, Status, body::Body, server::NamedService};
@@ -20,7 +23,9 @@ use tonic_health::{
 };
 use tower_service::Service;
 
-use super::{exec::ExecService, guest::GuestService};
+use super::{
+    exec::ExecService, files::FilesService, guest::GuestService, workspace::WorkspaceService,
+};
 use crate::{agent::Agent, error::excerpt};
 
 pub type Request = http::Request<Incoming>;
@@ -37,9 +42,13 @@ impl Router {
         let health = HealthReporter::new();
         let health_service = HealthService::from_health_reporter(health.clone());
         let (exec, guest) = (ExecService(agent.clone()), GuestService(agent.clone()));
+        let (files, workspace) =
+            (FilesService(agent.clone()), WorkspaceService::new(agent.clone()));
         let services = HashMap::from([
             row(|| ExecServer::new(exec).max_decoding_message_size(MAX_MESSAGE_BYTES)),
             row(|| GuestServer::new(guest)),
+            row(|| FilesServer::new(files).max_decoding_message_size(MAX_MESSAGE_BYTES)),
+            row(|| WorkspaceServer::new(workspace).max_decoding_message_size(MAX_MESSAGE_BYTES)),
             row(|| HealthServer::new(health_service)),
             row(|| reflection().build_v1().expect("our descriptors are valid")),
             row(|| reflection().build_v1alpha().expect("our descriptors are valid")),

@@ -26,8 +26,20 @@ impl From<Error> for Status {
             Error::Denied(_) => Self::permission_denied(message),
             Error::AtLimit { .. } => Self::resource_exhausted(message),
             Error::Stopping => Self::unavailable(message),
+            Error::Tree(error) => Self::new(code_of_tree(&error), message),
             Error::Io { source, .. } => Self::new(code_of(&source), format!("{message}: {source}")),
         }
+    }
+}
+
+fn code_of_tree(error: &guestd_worktree::Error) -> Code {
+    use guestd_worktree::Error::{Exists, Io, Limit, Refused};
+    match error {
+        Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound => Code::NotFound,
+        Io { cause, .. } => code_of(cause),
+        Exists(_) => Code::AlreadyExists,
+        Refused(_) => Code::InvalidArgument,
+        Limit(_) => Code::ResourceExhausted,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The guestctl command. It only parses, calls the library and prints.
 
 mod completions;
+mod cp;
 mod exec;
 mod foreground;
 mod global;
@@ -15,6 +16,8 @@ mod shell;
 mod shutdown;
 mod signals;
 mod start_options;
+mod sync;
+mod synced;
 mod table;
 mod terminal;
 
@@ -51,6 +54,11 @@ enum Action {
     Run(run::Run),
     /// Open an interactive shell
     Shell(shell::Shell),
+    /// Copy files to or from a guest
+    Cp(cp::Cp),
+    /// Restore what a sync replaced or deleted here
+    #[command(subcommand)]
+    Sync(sync::Sync),
     /// Describe the agent and the guest's health
     Info(info::Info),
     /// Refresh a guest that was restored from a snapshot
@@ -73,6 +81,8 @@ impl Action {
             Self::Exec(exec) => exec.perform(global).await,
             Self::Run(run) => run.perform(global).await,
             Self::Shell(shell) => shell.perform(global).await,
+            Self::Cp(cp) => cp.perform(global).await,
+            Self::Sync(sync) => sync.perform(global).await,
             Self::Info(info) => info.perform(global).await,
             Self::Resume(resume) => resume.perform(global).await,
             Self::Shutdown(shutdown) => shutdown.perform(global).await,
