@@ -6,14 +6,18 @@ use guestd_proto::{
     random_id,
     v1::{Checkpoint, Record, RetryGuard, RunRequest},
 };
+use tokio::task::yield_now;
 
 use crate::{
     Client, Command, Error, Execution, Output, Result, client::required, command::wire_duration,
     execution::Events,
 };
 
-/// The older a checkpoint, the likelier that something since has cast doubt on a retry.
-const FRESH_FOR: Duration = Duration::from_secs(60);
+/// After a longer silence a start is preceded by `Info`. A connection that died unnoticed then
+/// costs a question, and leaves no doubt about a command.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+/// After a longer one the runtime may have stood still, and not have seen the connection close.
+const ALERT_FOR: Duration = Duration::from_millis(5);
 
 /// A checkpoint, and when and where it was received.
 #[derive(Clone)]
@@ -111,6 +115,11 @@ impl Client {
     }
 
     async fn fresh_sighting(&self) -> Result<Sighting> {
+        if self.sighting.lock().as_ref().is_some_and(|seen| seen.received.elapsed() > ALERT_FOR) {
+            // One turn for the socket's task, and one for the task that it reports to.
+            yield_now().await;
+            yield_now().await;
+        }
         let connection = self.channel().connection_number();
         let is_fresh = |seen: &Sighting| {
             connection.is_some()

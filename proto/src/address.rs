@@ -48,7 +48,10 @@ impl FromStr for Address {
             "tcp" => (tcp(rest), "tcp:HOST:PORT"),
             "vsock" => (vsock(rest), "vsock:PORT to listen or vsock:CID:PORT to connect"),
             "hvsock" => (hvsock(rest), "hvsock:PATH:PORT"),
-            _ => (None, "unix:PATH, vsock:CID:PORT, hvsock:PATH:PORT or tcp:HOST:PORT"),
+            _ => (
+                None,
+                "unix:PATH, tcp:HOST:PORT, vsock:PORT (to listen), vsock:CID:PORT or hvsock:PATH:PORT",
+            ),
         };
         address.ok_or_else(|| AddressError { text: text.to_owned(), expected })
     }

@@ -6,11 +6,9 @@ use std::{
     process::{Child, Command},
 };
 
-use guestd_tests::wait_until;
+use guestd_tests::{tool, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-
-use crate::setup::tool;
 
 pub struct QemuGa {
     socket: BufReader<UnixStream>,

@@ -76,12 +76,3 @@ pub fn drain(command: &mut Command) -> u64 {
     assert!(child.wait().unwrap().success(), "{command:?}");
     bytes
 }
-
-/// The path of a program that scripts/bench has put on PATH.
-pub fn tool(name: &str) -> std::path::PathBuf {
-    let path = std::env::var_os("PATH").unwrap();
-    let found = std::env::split_paths(&path)
-        .map(|directory| directory.join(name))
-        .find(|file| file.exists());
-    found.unwrap_or_else(|| panic!("{name} is missing; run scripts/bench"))
-}

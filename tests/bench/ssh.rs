@@ -7,10 +7,10 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use guestd_tests::wait_until;
+use guestd_tests::{tool, wait_until};
 use tempfile::TempDir;
 
-use crate::setup::{succeed, tool};
+use crate::setup::succeed;
 
 /// sshd runs as an ordinary user of its own namespace, so that it needs no account on this machine
 /// and its shell reads no profile.

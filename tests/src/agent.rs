@@ -48,6 +48,14 @@ impl AgentBuilder {
         self
     }
 
+    /// Runs it in a mount namespace of its own, after `setup` has run there in its directory.
+    pub fn mounts(self, setup: &str) -> Self {
+        let as_self = ["--user", "--map-current-user", "--keep-caps"];
+        let as_self = if geteuid().is_root() { &[][..] } else { &as_self };
+        let script = format!("{setup}\nexec \"$@\"");
+        self.wrapper(&[&["unshare", "--mount"], as_self, &["sh", "-ec", &script, "sh"]].concat())
+    }
+
     /// Makes its directory and does not start it yet.
     pub fn prepare(self) -> Agent {
         let directory = tempfile::Builder::new().prefix("guestd-test-").tempdir().unwrap();

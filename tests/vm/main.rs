@@ -1,3 +1,5 @@
 //! Tests in real guests, one module per behaviour. Run them with scripts/test-vm.
 
+mod exec;
+mod limits;
 mod sync;

@@ -1,13 +1,13 @@
 //! The newest records, bounded in number and in bytes.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap},
     io,
     path::PathBuf,
     sync::Arc,
 };
 
-use guestd_proto::v1::Status;
+use guestd_proto::v1::{Record, Status};
 use prost::Message;
 
 use super::{
@@ -18,6 +18,8 @@ use super::{
 /// What an entry and its places in the indexes cost beyond its encoded bytes.
 const ENTRY_OVERHEAD: u64 = 160;
 const PAGE_BYTES: usize = 2 << 20;
+/// The finish number of a record that has none yet.
+const RUNNING: u64 = 0;
 
 pub struct History {
     ring: Ring,
@@ -31,8 +33,11 @@ struct Ring {
     most_bytes: u64,
     by_sequence: BTreeMap<u64, Entry>,
     by_id: HashMap<Arc<str>, u64>,
-    /// In the order of finishing, so that a long command's result is not the first to go.
-    finished: VecDeque<u64>,
+    /// Sequence numbers by finish number, so that a long command's result is not the first to go.
+    finished: BTreeMap<u64, u64>,
+    last_finish: u64,
+    /// Every record up to this finish number is evicted.
+    evicted_through: u64,
     bytes: u64,
     next_sequence: u64,
     newest_evicted: u64,
@@ -41,6 +46,8 @@ struct Ring {
 struct Entry {
     id: Arc<str>,
     status: Status,
+    /// Counts up in the order of finishing.
+    finish: u64,
     encoded: Box<[u8]>,
     /// Where the journal has it, if the disk took it.
     segment: Option<SegmentNumber>,
@@ -65,16 +72,16 @@ impl History {
             most_bytes,
             by_sequence: BTreeMap::new(),
             by_id: HashMap::new(),
-            finished: VecDeque::new(),
+            finished: BTreeMap::new(),
+            last_finish: RUNNING,
+            evicted_through: RUNNING,
             bytes: 0,
             next_sequence: 1,
             newest_evicted: 0,
         };
         let segment_bytes = (most_records as u64 * 64).min(512 << 10);
         let journal = Journal::open(directory, segment_bytes, |segment, payload| {
-            if let Ok(stored) = Stored::decode(payload) {
-                ring.put(&stored, payload.into(), Some(segment));
-            }
+            ring.replay(segment, payload);
         })?;
         Ok(Self { ring, journal, failure: None })
     }
@@ -94,11 +101,16 @@ impl History {
 
     /// Adds a record or replaces the one with its sequence number. Returns those that made way.
     pub fn put(&mut self, stored: &Stored) -> Vec<Stored> {
-        let encoded = stored.encode_to_vec().into_boxed_slice();
-        let written = self.journal.append(&encoded);
-        let evicted = self.ring.put(stored, encoded, written.as_ref().ok().copied());
+        let (ring, record) = (&mut self.ring, &stored.record);
+        let is_running = record.status() == Status::Inprogress;
+        let finish = if is_running { RUNNING } else { ring.last_finish.saturating_add(1) };
+        ring.insert(record.sequence, Entry::new(record, finish, stored.encode_to_vec().into()));
+        // Only a start evicts, so that a result is there for whoever asks right after it.
+        let evicted = if is_running { ring.make_room() } else { Vec::new() };
+        let entry = ring.by_sequence.get_mut(&record.sequence).expect("it was just added");
+        let written = entry.write(&mut self.journal, ring.evicted_through);
         let was_failing = self.failure.is_some();
-        self.failure = written.and_then(|_| self.tidy(was_failing)).err();
+        self.failure = written.and_then(|()| self.tidy(was_failing)).err();
         evicted.iter().map(Entry::decode).collect()
     }
 
@@ -126,7 +138,7 @@ impl History {
 
     /// The finished records, in the order of finishing.
     pub fn finished(&self) -> impl Iterator<Item = Stored> {
-        self.ring.finished.iter().map(|sequence| self.ring.by_sequence[sequence].decode())
+        self.ring.finished.values().map(|sequence| self.ring.by_sequence[sequence].decode())
     }
 
     pub fn unfinished(&self) -> Vec<Stored> {
@@ -159,49 +171,61 @@ impl History {
 
     fn write_again(&mut self, wanted: impl Fn(Option<SegmentNumber>) -> bool) -> io::Result<()> {
         for entry in self.ring.by_sequence.values_mut().filter(|entry| wanted(entry.segment)) {
-            entry.segment = None;
-            entry.segment = Some(self.journal.append(&entry.encoded)?);
+            entry.write(&mut self.journal, self.ring.evicted_through)?;
         }
         Ok(())
     }
 }
 
 impl Ring {
-    fn put(
-        &mut self,
-        stored: &Stored,
-        encoded: Box<[u8]>,
-        segment: Option<SegmentNumber>,
-    ) -> Vec<Entry> {
-        let (sequence, status) = (stored.record.sequence, stored.record.status());
-        let mut evicted = Vec::new();
-        // Only a replay meets an id's earlier use: the journal does not note evictions.
-        if let Some(&other) = self.by_id.get(&*stored.record.id).filter(|&&other| other != sequence)
-        {
-            self.finished.retain(|&finished| finished != other);
-            evicted.extend(self.remove(other));
+    /// Adds an entry, in place of any with the same sequence number or id.
+    fn insert(&mut self, sequence: u64, entry: Entry) {
+        self.remove(sequence);
+        if let Some(&other) = self.by_id.get(&entry.id) {
+            self.remove(other);
         }
-        let before = self.remove(sequence).map(|entry| entry.status);
-        let entry = Entry { id: stored.record.id.as_str().into(), status, encoded, segment };
+        if entry.finish != RUNNING {
+            if let Some(&other) = self.finished.get(&entry.finish) {
+                self.remove(other);
+            }
+            self.finished.insert(entry.finish, sequence);
+            self.last_finish = self.last_finish.max(entry.finish);
+        }
         self.bytes += entry.bytes();
-        while before.is_none()
-            && (self.by_sequence.len() >= self.most_records || self.bytes > self.most_bytes)
+        self.by_id.insert(entry.id.clone(), sequence);
+        self.by_sequence.insert(sequence, entry);
+        self.next_sequence = self.next_sequence.max(sequence.saturating_add(1));
+    }
+
+    fn replay(&mut self, segment: SegmentNumber, payload: &[u8]) -> Option<()> {
+        let (finish, rest) = payload.split_first_chunk()?;
+        let (evicted_through, encoded) = rest.split_first_chunk()?;
+        let record = Stored::decode(encoded).ok()?.record;
+        let entry = Entry::new(&record, u64::from_le_bytes(*finish), encoded.into());
+        self.insert(record.sequence, Entry { segment: Some(segment), ..entry });
+        let evicted_through = self.evicted_through.max(u64::from_le_bytes(*evicted_through));
+        while self.finished.first_key_value().is_some_and(|(&first, _)| first <= evicted_through) {
+            self.evict_oldest();
+        }
+        (self.evicted_through, self.last_finish) =
+            (evicted_through, self.last_finish.max(evicted_through));
+        Some(())
+    }
+
+    /// Evicts until the ring is within its bounds, or holds only running commands.
+    fn make_room(&mut self) -> Vec<Entry> {
+        let mut evicted = Vec::new();
+        while (self.by_sequence.len() > self.most_records || self.bytes > self.most_bytes)
             && let Some(oldest) = self.evict_oldest()
         {
             evicted.push(oldest);
         }
-        if status != Status::Inprogress && before.is_none_or(|before| before == Status::Inprogress)
-        {
-            self.finished.push_back(sequence);
-        }
-        self.by_id.insert(entry.id.clone(), sequence);
-        self.by_sequence.insert(sequence, entry);
-        self.next_sequence = self.next_sequence.max(sequence.saturating_add(1));
         evicted
     }
 
     fn evict_oldest(&mut self) -> Option<Entry> {
-        let sequence = self.finished.pop_front()?;
+        let (finish, sequence) = self.finished.pop_first()?;
+        self.evicted_through = finish;
         self.newest_evicted = self.newest_evicted.max(sequence);
         self.remove(sequence)
     }
@@ -209,12 +233,31 @@ impl Ring {
     fn remove(&mut self, sequence: u64) -> Option<Entry> {
         let entry = self.by_sequence.remove(&sequence)?;
         self.by_id.remove(&entry.id);
+        self.finished.remove(&entry.finish);
         self.bytes -= entry.bytes();
         Some(entry)
     }
 }
 
 impl Entry {
+    fn new(record: &Record, finish: u64, encoded: Box<[u8]>) -> Self {
+        Self {
+            id: record.id.as_str().into(),
+            status: record.status(),
+            finish,
+            encoded,
+            segment: None,
+        }
+    }
+
+    /// The two numbers let a replay rebuild the ring, in whatever order entries were rewritten.
+    fn write(&mut self, journal: &mut Journal, evicted_through: u64) -> io::Result<()> {
+        let numbers = [self.finish, evicted_through].map(u64::to_le_bytes);
+        self.segment = None;
+        self.segment = Some(journal.append(&[numbers.as_flattened(), &self.encoded].concat())?);
+        Ok(())
+    }
+
     fn decode(&self) -> Stored {
         Stored::decode(&*self.encoded).expect("an entry was encoded or decoded before")
     }

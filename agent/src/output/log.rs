@@ -280,7 +280,7 @@ impl Log {
         let stream = &mut state.streams[channel];
         let room = (self.store.per_command - 2 * tail).saturating_sub(other + stream.head_len);
         let length = room.min(bytes.len() as u64);
-        if length > 0 && self.store.claim(length) {
+        if length > 0 && self.store.claim_leaving(length, 2 * tail) {
             state.claimed += length;
             if stream.head.is_none() {
                 stream.head = self.store.create(self.name, HEADS[channel], &mut state.claimed);

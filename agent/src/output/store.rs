@@ -128,7 +128,7 @@ impl Store {
         for name in present {
             self.delete(name, 0);
         }
-        self.make_room(&mut disk, 0);
+        self.make_room(&mut disk, 0, 0);
     }
 
     /// The budgets in force: for one command, and for all.
@@ -138,7 +138,6 @@ impl Store {
 
     /// Deletes the log of a finished command.
     pub fn remove(&self, name: LogName) {
-        self.release(name);
         self.evict(&mut self.disk.lock(), name);
     }
 
@@ -149,8 +148,13 @@ impl Store {
 
     /// Claims disk space, deleting the oldest finished logs if it must.
     pub(super) fn claim(&self, bytes: u64) -> bool {
+        self.claim_leaving(bytes, 0)
+    }
+
+    /// The same, if running commands could still claim `spare` bytes after it.
+    pub(super) fn claim_leaving(&self, bytes: u64, spare: u64) -> bool {
         let mut disk = self.disk.lock();
-        let fits = self.make_room(&mut disk, bytes);
+        let fits = self.make_room(&mut disk, bytes, spare);
         if fits {
             disk.used += bytes;
         }
@@ -214,7 +218,7 @@ impl Store {
         options.open(self.path(name, part))
     }
 
-    fn make_room(&self, disk: &mut Disk, bytes: u64) -> bool {
+    fn make_room(&self, disk: &mut Disk, bytes: u64, spare: u64) -> bool {
         if bytes >= disk.until_measured {
             let free = machine::disk(&self.directory).available.unwrap_or(0);
             disk.limit = self.total.min((free + disk.used) / DISK_SHARE);
@@ -223,7 +227,7 @@ impl Store {
             disk.until_measured -= bytes;
         }
         // Delete nothing for a claim that would fail anyway.
-        if disk.used - disk.finished.bytes + bytes > disk.limit {
+        if disk.used - disk.finished.bytes + bytes + spare.min(disk.limit * 3 / 4) > disk.limit {
             return false;
         }
         while disk.used + bytes > disk.limit
@@ -235,6 +239,8 @@ impl Store {
     }
 
     fn evict(&self, disk: &mut Disk, name: LogName) {
+        // A log in memory keeps its files open, and so their space in use.
+        self.release(name);
         if let Some((bytes, ())) = disk.finished.remove(name) {
             disk.used -= bytes;
             self.delete(name, bytes);

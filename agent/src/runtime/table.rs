@@ -50,7 +50,7 @@ fn built_in() -> Vec<Runtime> {
         ..launcher(&[
             "bash",
             "-c",
-            r#"export -n BASH_SOURCE GUESTD_SOURCE; : <"$GUESTD_SOURCE" || exit 126; eval "$(<"$GUESTD_SOURCE")""#,
+            r#"export -n BASH_SOURCE GUESTD_SOURCE; : <"$GUESTD_SOURCE" || exit 126; eval -- "$(<"$GUESTD_SOURCE")""#,
             "{script}",
         ])
     };
