@@ -6,6 +6,7 @@ mod measure;
 mod qemu_ga;
 mod setup;
 mod ssh;
+mod sync;
 mod wide;
 
 type Section = (&'static str, fn());
@@ -17,7 +18,14 @@ const SECTIONS: &[Section] = &[
     ("calls", wide::calls),
     ("history", wide::history),
     ("scale", wide::scale),
+    ("sync", sync::unchanged),
+    ("first-sync", sync::first),
+    ("cp", sync::copy),
+    ("sync-growth", sync::growth),
 ];
+
+/// Sections that run only when named.
+const ON_DEMAND: [&str; 1] = ["sync-growth"];
 
 fn main() {
     let wanted: Vec<String> =
@@ -30,10 +38,10 @@ fn main() {
             names.join(", ")
         );
     }
-    for (name, run) in SECTIONS
-        .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
-    {
+    let is_wanted = |name: &str| {
+        wanted.iter().any(|word| word == name) || (wanted.is_empty() && !ON_DEMAND.contains(&name))
+    };
+    for (name, run) in SECTIONS.iter().filter(|(name, _)| is_wanted(name)) {
         println!("\n## {name}");
         run();
     }
