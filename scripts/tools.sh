@@ -79,9 +79,14 @@ need_npm() {
     npm install --prefix "$1" --silent --no-audit --no-fund --no-package-lock
 }
 
-need_vm_tools() {
-    need_packages debian-archive-keyring e2fsprogs fakeroot fdisk mmdebstrap qemu-system-x86 uidmap
+need_image_tools() {
+    need_packages cpio debhelper debian-archive-keyring e2fsprogs fakeroot fdisk mmdebstrap \
+        qemu-system-x86 uidmap
     command -v qemu-img >/dev/null || need_packages qemu-utils
+}
+
+need_vm_tools() {
+    need_image_tools
     need_crate vhost-device-vsock 0.3.0
     need_conda grpcurl
 }

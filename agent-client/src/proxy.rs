@@ -189,3 +189,16 @@ async fn forward(
         }))
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_loopback_is_accepted() {
+        for host in ["localhost", "127.0.0.1", "::1"] {
+            assert!(super::loopback(host).is_some(), "{host}");
+        }
+        for host in ["0.0.0.0", "::", "192.0.2.1", "example.com", ""] {
+            assert!(super::loopback(host).is_none(), "{host}");
+        }
+    }
+}

@@ -32,12 +32,9 @@ impl QemuGa {
             "/dev/null",
             "--path",
         ]);
-        let process = command
-            .arg(&path)
-            .env("QGA_CONF", "/dev/null")
-            .current_dir(&directory)
-            .spawn()
-            .unwrap();
+        std::fs::write(directory.path().join("conf"), "").unwrap();
+        let process =
+            command.arg(&path).env("QGA_CONF", "conf").current_dir(&directory).spawn().unwrap();
         let mut socket = None;
         wait_until("qemu-ga listens", || {
             socket = UnixStream::connect(&path).ok();

@@ -34,13 +34,15 @@ fn project(bench: &Bench, files: usize) -> Project {
     let (project, mut random) = (Project::plain(bench.agent.address(), ""), Seeded::new(1));
     for file in 0..files {
         let leaf = file / FILES_IN_A_DIRECTORY;
-        let directory = format!("package-{}/module-{}/part-{}", leaf / 100, leaf / 10 % 10, leaf % 10);
+        let directory =
+            format!("package-{}/module-{}/part-{}", leaf / 100, leaf / 10 % 10, leaf % 10);
         let directory = project.cwd.join(directory);
         if file % FILES_IN_A_DIRECTORY == 0 {
             fs::create_dir_all(&directory).unwrap();
         }
         let lines = 1 + random.below(100);
-        let line = |line| format!("export const value{line} = compute({});\n", random.below(1 << 30));
+        let line =
+            |line| format!("export const value{line} = compute({});\n", random.below(1 << 30));
         let text: String = (0..lines).map(line).collect();
         fs::write(directory.join(format!("source-{file}.ts")), text).unwrap();
     }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod binaries;
+mod clients;
 mod guestctl;
 pub mod processes;
 mod project;
@@ -15,6 +16,7 @@ mod waiting;
 
 pub use agent::{Agent, AgentBuilder};
 pub use binaries::{binary, repository};
+pub use clients::{Proxy, examples, grpcurl};
 pub use guestctl::{Ran, guestctl};
 pub use project::{Project, files_below};
 pub use relay::{Faults, Relay};

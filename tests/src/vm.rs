@@ -14,6 +14,8 @@ use guestd_client::{
 };
 use tempfile::TempDir;
 
+use crate::{Ran, guestctl};
+
 /// How long a guest may take to boot or to stop, on a machine that is busy with other things.
 pub const DEADLINE: Duration = Duration::from_secs(240);
 
@@ -135,6 +137,24 @@ impl Vm {
     /// The agent's `hvsock:` address.
     pub fn address(&self) -> String {
         self.machine.address().to_string()
+    }
+
+    /// Runs guestctl with these arguments, `TARGET` among them standing for this guest.
+    pub fn guestctl(&self, arguments: &[&str]) -> Ran {
+        let address = self.address();
+        Ran::of(guestctl().args(arguments.iter().map(|word| word.replace("TARGET", &address))))
+    }
+
+    /// Runs shell source as the default user, and returns its stdout given that it succeeds.
+    #[track_caller]
+    pub fn shell(&self, source: &str) -> String {
+        self.guestctl(&["exec", "command", "TARGET", source, "--wait"]).ok()
+    }
+
+    /// Like [`Vm::shell`], as root.
+    #[track_caller]
+    pub fn root_shell(&self, source: &str) -> String {
+        self.guestctl(&["exec", "command", "TARGET", source, "--wait", "--user", "root"]).ok()
     }
 
     /// A scratch directory on the host, removed with the guest.

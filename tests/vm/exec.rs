@@ -42,7 +42,7 @@ async fn commands_run_as_buddy(client: &Client) {
         shell(client, "whoami; sudo whoami; pwd; umask").await,
         "buddy\nroot\n/buddy\n0022\n"
     );
-    assert_eq!(as_root(client, "usermod -aG audio,video buddy; whoami").await, "root\n");
+    assert_eq!(as_root(client, "usermod -aG audio,video buddy && whoami").await, "root\n");
     assert_eq!(shell(client, "id -Gn").await, "buddy audio video\n");
     assert_eq!(shell(client, "echo owned >/dev/stdout; ulimit -n").await, "owned\n65536\n");
 

@@ -1,5 +1,6 @@
 //! Tests in real guests, one module per behaviour. Run them with scripts/test-vm.
 
 mod exec;
+mod images;
 mod limits;
 mod sync;

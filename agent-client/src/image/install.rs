@@ -61,7 +61,9 @@ impl Installer {
         } else if !path.is_dir() {
             refuse!("{path:?} is not a directory or a file; mount it and pass the directory");
         } else if !geteuid().is_root() {
-            refuse!("a directory needs root, to set the owners of its files; use sudo or fakeroot");
+            refuse!(
+                "a directory needs root, to set the owners of its files; use sudo, or pass a disk"
+            );
         } else if self.partition.is_some() {
             refuse!("{path:?} is a directory, which has no partitions; leave out --partition");
         }

@@ -109,6 +109,11 @@ impl Trees {
         self.cgroups().map(CgroupRoot::children).unwrap_or_default()
     }
 
+    /// Whether every command has ended, and so has all that it left running.
+    pub fn are_all_gone(&self) -> bool {
+        self.in_use.lock().is_empty()
+    }
+
     /// Forgets `tree` if it has no processes left, and says whether it did.
     pub fn release(&self, tree: &Tree) -> bool {
         let gone = match &tree.cgroup {

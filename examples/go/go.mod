@@ -1,0 +1,3 @@
+module guestd
+
+go 1.19
