@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+mod apps;
 mod channel;
 mod client;
 mod command;
@@ -26,6 +27,7 @@ mod dial;
 mod error;
 mod execution;
 mod files;
+mod forward;
 mod guest;
 mod home;
 pub mod image;
@@ -51,7 +53,7 @@ pub use guest::Resume;
 pub use guestd_proto::v1 as proto;
 pub use guestd_proto::{
     Address,
-    v1::{Gap, InfoResponse as Info, KillResponse, Outcome, Record, Status, Stream},
+    v1::{App, Gap, InfoResponse as Info, KillResponse, Outcome, Record, Status, Stream},
 };
 pub use home::home;
 pub use proxy::{Proxy, ProxyError};

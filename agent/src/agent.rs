@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
+    apps::Apps,
     command::Registry,
     config::Config,
     history::History,
@@ -48,6 +49,7 @@ pub struct Agent {
     pub state_dir: StateDir,
     pub logs: Arc<Store>,
     pub registry: Mutex<Registry>,
+    pub apps: Apps,
     pub is_oom_shielded: bool,
     /// The `request_id` of the latest Resume.
     pub last_resume: Mutex<String>,
@@ -92,6 +94,7 @@ impl Agent {
             state_dir,
             logs: Arc::new(logs),
             registry: Mutex::new(Registry::new(history)),
+            apps: Apps::default(),
             is_oom_shielded: shield_from_oom_killer(),
             last_resume: Mutex::default(),
             config,

@@ -15,6 +15,10 @@ pub enum Error {
     UnknownId(String),
     #[error("the id {0:?} belongs to a different request; choose a new id")]
     IdTaken(String),
+    #[error("there is no app named {0:?}; see `guestctl app list`")]
+    UnknownApp(String),
+    #[error("a different app is named {0:?}; choose another name, or replace it (--replace)")]
+    AppExists(String),
     #[error("{0}")]
     OutOfRange(String),
     /// The request is sound, but this guest or this command cannot serve it.

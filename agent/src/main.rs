@@ -1,6 +1,7 @@
 //! The guestd agent: runs commands inside a sandbox VM for its host.
 
 mod agent;
+mod apps;
 mod check;
 mod command;
 mod config;
@@ -19,6 +20,7 @@ mod runtime;
 mod serve;
 mod state_dir;
 mod token;
+mod tunnel;
 mod user;
 mod workspace;
 

@@ -43,6 +43,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     for warning in agent.warnings() {
         tracing::warn!("{warning}");
     }
+    agent.start_apps();
     let server = Server::start(agent.clone(), listeners).await;
     init::announce_ready();
     tokio::select! {

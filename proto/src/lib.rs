@@ -7,6 +7,7 @@ mod codec;
 mod id;
 mod printable;
 mod reason;
+pub mod tunnel;
 
 pub use access::{bare_token, bind_private, offered_token};
 pub use address::{Address, AddressError};
@@ -40,3 +41,9 @@ pub const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 /// The largest HTTP/2 frame that either end accepts.
 pub const MAX_FRAME_BYTES: u32 = 1 << 20;
+
+/// The label of an app's runs. Its value is the app's name.
+pub const APP_LABEL: &str = "guestd.app";
+
+/// The label of a sandbox's setup tasks. Its value is the task's key.
+pub const TASK_LABEL: &str = "guestd.task";

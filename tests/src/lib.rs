@@ -3,6 +3,7 @@
 mod agent;
 mod binaries;
 mod clients;
+mod forward;
 mod guestctl;
 pub mod processes;
 mod project;
@@ -17,6 +18,7 @@ mod waiting;
 pub use agent::{Agent, AgentBuilder};
 pub use binaries::{binary, repository};
 pub use clients::{Proxy, examples, grpcurl};
+pub use forward::Forward;
 pub use guestctl::{Ran, guestctl};
 pub use project::{Project, files_below};
 pub use relay::{Faults, Relay};

@@ -1,6 +1,7 @@
 //! Black-box tests of the real binaries, one module per behaviour.
 
 mod access;
+mod apps;
 mod bad_input;
 mod budgets;
 mod capacity;
@@ -14,7 +15,7 @@ mod dialling;
 mod examples;
 mod faults;
 mod files;
-mod files;
+mod forward;
 mod history;
 mod image;
 mod kill;

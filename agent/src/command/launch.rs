@@ -158,7 +158,7 @@ fn first_record(
     setting: &Setting<'_>,
     program: &Program,
 ) -> Stored {
-    let source = request.display();
+    let source = super::display(&request.run);
     let command_truncated = source.len() > PREVIEW_BYTES;
     if command_truncated {
         command.log.keep_source(&source);

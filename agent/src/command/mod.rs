@@ -27,6 +27,7 @@ use tokio::sync::watch;
 pub use attach::Attachment;
 pub use environment::{Environment, check_variable};
 pub use registry::Registry;
+pub use request::{Request, check_size, display};
 pub use stdin::StdinWriter;
 
 use crate::{output::Log, process::Tree};

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use super::Command;
 use crate::{
     agent::Agent,
+    apps::is_app_run,
     error::{Doing, Error, Result, excerpt},
     history::{History, Query, Stored},
 };
@@ -73,7 +74,8 @@ impl Registry {
     }
 
     pub fn idle_time(&self) -> Duration {
-        if self.running_count() > 0 { Duration::ZERO } else { self.last_active.elapsed() }
+        let mut ids = self.running.values().map(|command| &command.id).chain(self.starting.keys());
+        if ids.all(|id| is_app_run(id)) { self.last_active.elapsed() } else { Duration::ZERO }
     }
 
     /// Restarts the idle clock.
@@ -101,6 +103,9 @@ impl Registry {
                 self.lingering.retain(|_, command| command.strong_count() > 0);
             }
             self.lingering.insert(key, Arc::downgrade(&command));
+            if is_app_run(&command.id) {
+                return;
+            }
         }
         self.note_activity();
     }

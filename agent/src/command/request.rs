@@ -71,14 +71,14 @@ impl Request {
             run,
         })
     }
+}
 
-    /// The source, or argv as one would type it into a shell.
-    pub fn display(&self) -> std::borrow::Cow<'_, str> {
-        if self.run.argv.is_empty() {
-            return self.run.command.as_str().into();
-        }
-        shell_words::join(&self.run.argv).into()
+/// The source, or argv as one would type it into a shell.
+pub fn display(run: &RunRequest) -> std::borrow::Cow<'_, str> {
+    if run.argv.is_empty() {
+        return run.command.as_str().into();
     }
+    shell_words::join(&run.argv).into()
 }
 
 pub fn duration(field: &str, given: Option<prost_types::Duration>) -> Result<Option<Duration>> {

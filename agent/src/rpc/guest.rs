@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream::BoxStream};
 use guestd_proto::v1::{
     InfoRequest, InfoResponse, ResumeRequest, ResumeResponse, ShutdownRequest, ShutdownResponse,
-    guest_server::Guest,
+    TunnelChunk, guest_server::Guest,
 };
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Streaming};
 
 use crate::{agent::Agent, init};
 
@@ -16,6 +17,17 @@ pub struct GuestService(pub Arc<Agent>);
 impl Guest for GuestService {
     async fn info(&self, _: Request<InfoRequest>) -> Result<Response<InfoResponse>> {
         Ok(self.0.info().await.into())
+    }
+
+    type TunnelStream = BoxStream<'static, Result<TunnelChunk>>;
+
+    async fn tunnel(
+        &self,
+        request: Request<Streaming<TunnelChunk>>,
+    ) -> Result<Response<Self::TunnelStream>> {
+        let mut incoming = request.into_inner();
+        let first = incoming.message().await?.unwrap_or_default();
+        Ok(self.0.clone().tunnel(first, incoming).await?.map(Ok).boxed().into())
     }
 
     async fn resume(&self, request: Request<ResumeRequest>) -> Result<Response<ResumeResponse>> {

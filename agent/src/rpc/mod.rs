@@ -1,5 +1,6 @@
 //! gRPC: who may connect, and handlers that only convert and delegate.
 
+mod apps;
 mod blocking;
 mod connection;
 mod exec;

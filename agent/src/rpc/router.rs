@@ -10,8 +10,8 @@ use futures_util::{FutureExt, future::BoxFuture};
 use guestd_proto::{
     MAX_MESSAGE_BYTES, MAX_SOURCE_BYTES,
     v1::{
-        exec_server::ExecServer, files_server::FilesServer, guest_server::GuestServer,
-        workspace_server::WorkspaceServer,
+        apps_server::AppsServer, exec_server::ExecServer, files_server::FilesServer,
+        guest_server::GuestServer, workspace_server::WorkspaceServer,
     },
 };
 use hyper::body::Incoming;
@@ -24,7 +24,8 @@ use tonic_health::{
 use tower_service::Service;
 
 use super::{
-    exec::ExecService, files::FilesService, guest::GuestService, workspace::WorkspaceService,
+    apps::AppsService, exec::ExecService, files::FilesService, guest::GuestService,
+    workspace::WorkspaceService,
 };
 use crate::{agent::Agent, error::excerpt};
 
@@ -44,7 +45,9 @@ impl Router {
         let (exec, guest) = (ExecService(agent.clone()), GuestService(agent.clone()));
         let (files, workspace) =
             (FilesService(agent.clone()), WorkspaceService::new(agent.clone()));
+        let apps = AppsService(agent.clone());
         let services = HashMap::from([
+            row(|| AppsServer::new(apps)),
             row(|| ExecServer::new(exec).max_decoding_message_size(MAX_MESSAGE_BYTES)),
             row(|| GuestServer::new(guest)),
             row(|| FilesServer::new(files).max_decoding_message_size(MAX_MESSAGE_BYTES)),

@@ -13,8 +13,8 @@ impl From<Error> for Status {
         let message = error.to_string();
         match error {
             Error::Invalid(_) => Self::invalid_argument(message),
-            Error::UnknownId(_) => Self::not_found(message),
-            Error::IdTaken(_) => Self::already_exists(message),
+            Error::UnknownId(_) | Error::UnknownApp(_) => Self::not_found(message),
+            Error::IdTaken(_) | Error::AppExists(_) => Self::already_exists(message),
             Error::OutOfRange(_) => Self::out_of_range(message),
             Error::Unsupported(_) => Self::failed_precondition(message),
             Error::MissingInterpreter(_) => {

@@ -207,12 +207,7 @@ impl Logs {
         let tail_bytes = self.tail_bytes.map(|size| size.as_u64());
         let from =
             Attach { follow: self.wait, tail_lines: self.tail, tail_bytes, ..Attach::default() };
-        let ending = foreground::watch(global, client.attach(&record.id, from).await?).await?;
-        match ending {
-            Some(ending) if self.wait => ending.report(global),
-            Some(ending) if global.is_json() => ending.report(global).map(|_| 0),
-            _ => Ok(0),
-        }
+        foreground::logs(global, &client, &record.id, from).await
     }
 }
 

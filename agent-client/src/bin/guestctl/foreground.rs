@@ -82,6 +82,15 @@ pub async fn watch(global: &Global, mut execution: Execution) -> anyhow::Result<
     Ok(ending.map(|ending| Ending { lost_output: false, ..ending }))
 }
 
+/// Prints a command's stored output. Gives its exit status if it was followed to its end.
+pub async fn logs(global: &Global, client: &Client, id: &str, from: Attach) -> anyhow::Result<u8> {
+    match watch(global, client.attach(id, from).await?).await? {
+        Some(ending) if from.follow => ending.report(global),
+        Some(ending) if global.is_json() => ending.report(global).map(|_| 0),
+        _ => Ok(0),
+    }
+}
+
 async fn stand_in(
     global: &Global,
     client: &Client,

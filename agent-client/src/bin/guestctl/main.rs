@@ -1,9 +1,11 @@
 //! The guestctl command. It only parses, calls the library and prints.
 
+mod app;
 mod completions;
 mod cp;
 mod exec;
 mod foreground;
+mod forward;
 mod global;
 mod image;
 mod info;
@@ -59,6 +61,11 @@ enum Action {
     /// Restore what a sync replaced or deleted here
     #[command(subcommand)]
     Sync(sync::Sync),
+    /// Keep servers running in a guest
+    #[command(subcommand)]
+    App(app::Apps),
+    /// Carry a local port to a port of the guest
+    Forward(forward::Forward),
     /// Describe the agent and the guest's health
     Info(info::Info),
     /// Refresh a guest that was restored from a snapshot
@@ -83,6 +90,8 @@ impl Action {
             Self::Shell(shell) => shell.perform(global).await,
             Self::Cp(cp) => cp.perform(global).await,
             Self::Sync(sync) => sync.perform(global).await,
+            Self::App(app) => app.perform(global).await,
+            Self::Forward(forward) => forward.perform(global).await,
             Self::Info(info) => info.perform(global).await,
             Self::Resume(resume) => resume.perform(global).await,
             Self::Shutdown(shutdown) => shutdown.perform(global).await,
