@@ -36,6 +36,7 @@ mod proxy;
 pub mod qemu;
 mod records;
 mod retry;
+pub mod sandbox;
 mod start;
 mod stdin;
 pub mod sync;

@@ -83,3 +83,12 @@ pub fn date(time: Option<prost_types::Timestamp>) -> Option<String> {
     let since_epoch = Duration::new(seconds, time?.nanos.clamp(0, 999_999_999) as u32);
     Some(humantime::format_rfc3339_millis(UNIX_EPOCH + since_epoch).to_string())
 }
+
+/// How the command ended, in a few words.
+pub fn result(record: &Record) -> String {
+    match (record.outcome(), record.exit_code, record.signal) {
+        (Outcome::Exited, Some(code), _) => format!("exit {code}"),
+        (Outcome::Signaled, _, Some(signal)) => format!("signal {signal}"),
+        _ => outcome_name(record).map_or("-".into(), |name| name.replace('_', " ")),
+    }
+}

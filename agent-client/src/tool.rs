@@ -3,8 +3,11 @@
 use std::{
     env, io,
     path::PathBuf,
-    process::{Command, ExitStatus, Output, Stdio},
+    os::unix::process::CommandExt,
+    process::{Child, Command, ExitStatus, Output, Stdio},
 };
+
+use nix::sys::{prctl, signal::Signal};
 
 /// A program that the host must have.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +71,15 @@ impl Tool {
     pub(crate) fn failed(self, status: ExitStatus, output: &[u8]) -> ToolError {
         ToolError::Failed { name: self.name, status, said: last_lines(output) }
     }
+}
+
+/// Starts a child that gets `signal` when this thread ends. It has a process group of its own, so a
+/// Ctrl-C that is meant for the caller does not reach it.
+#[allow(unsafe_code)]
+pub(crate) fn spawn_tied(command: &mut Command, signal: Signal) -> io::Result<Child> {
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(move || Ok(prctl::set_pdeathsig(signal)?)) };
+    command.process_group(0).spawn()
 }
 
 /// The end of a log, safe to print on a terminal.

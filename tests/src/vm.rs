@@ -28,8 +28,7 @@ pub fn provided(variable: &str) -> PathBuf {
 
 /// This checkout's images, on the bootstrapped Debian that all checkouts share.
 pub fn store() -> ImageStore {
-    let home = provided("GUESTD_TEST_VM_DIR");
-    ImageStore { images: home.join("images"), bases: home.join("bases") }
+    ImageStore::at(&provided("GUESTD_TEST_VM_DIR"))
 }
 
 /// Prints the steps of an image's build.
@@ -85,7 +84,7 @@ impl Vm {
     /// A powered-off guest on an overlay of `disk`, with the kernel of [`debian`].
     pub fn on_disk(disk: &Path, format: &str) -> Self {
         let directory = TempDir::with_prefix("guestd-vm-").unwrap();
-        let machine = Machine::new(debian(), directory.path(), Accelerator::Tcg);
+        let machine = Machine::new(&debian().kernel, &debian().initrd, directory.path(), Accelerator::Tcg);
         must(create_overlay(disk, format, &machine.disk, None));
         Self { running: None, machine, boots: 0, directory }
     }

@@ -2,17 +2,20 @@
 
 use std::{
     io::{BufRead, BufReader, Read},
-    process::{Child, ChildStdout, Stdio},
+    process::{Child, ChildStdout, Command, Stdio},
 };
 
-use guestd_tests::{Agent, processes};
+use guestd_tests::{Agent, binary, processes};
 use nix::sys::signal::Signal;
 
 /// Returns once the command has printed a line.
 fn waiting(agent: &Agent, source: &str) -> (Child, BufReader<ChildStdout>) {
     let arguments =
         ["exec", "command", "TARGET", "--id", "it", "--reconnect-timeout", "1s", "--wait", source];
-    let mut command = agent.guestctl_command(&arguments);
+    // guestctl honours nohup, under which the tests themselves may run.
+    let mut command = Command::new("env");
+    command.arg("--default-signal").arg(binary("guestctl"));
+    command.args(agent.guestctl_command(&arguments).get_args());
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut stdout = BufReader::new(child.stdout.take().unwrap());
     stdout.read_line(&mut String::new()).unwrap();

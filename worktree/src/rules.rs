@@ -10,6 +10,7 @@ use std::{
 
 use gix_ignore::glob::{Pattern, pattern::Case, wildmatch};
 use guestd_proto::v1::IgnoreRules;
+use memchr::memmem::Finder;
 
 use crate::{Result, RuleSource, Tree, item, path};
 
@@ -200,7 +201,11 @@ impl Matcher {
 
 /// Patterns that select files from the root of a tree: `*`, `**`, and `!` to take some back. A
 /// pattern that matches a directory selects all that it holds.
-pub struct Globs(Arc<Level>);
+pub struct Globs {
+    level: Arc<Level>,
+    /// For each pattern that selects, text that its paths must hold: a quick way to rule most out.
+    clues: Vec<Finder<'static>>,
+}
 
 impl Globs {
     /// Parses `patterns`.
@@ -210,15 +215,22 @@ impl Globs {
                 pattern.strip_prefix('!').map_or(("", &pattern[..]), |glob| ("!", glob));
             format!("{sign}/{}\n", glob.trim_start_matches("./").trim_start_matches('/'))
         };
-        let global = patterns.iter().map(anchored).collect::<String>().into();
-        Self(Level::outermost(&IgnoreRules { global, ..IgnoreRules::default() }))
+        let text: String = patterns.iter().map(anchored).collect();
+        let clue = |line: &str| {
+            let plain = line.split(['[', '\\']).next().unwrap_or_default();
+            let words = plain.split(['*', '?', '/']).map(str::trim_end);
+            Finder::new(words.max_by_key(|word| word.len()).unwrap_or_default()).into_owned()
+        };
+        let clues = text.lines().filter(|line| !line.starts_with('!')).map(clue).collect();
+        let rules = IgnoreRules { global: text.into(), ..IgnoreRules::default() };
+        Self { level: Level::outermost(&rules), clues }
     }
 
     /// Whether the file at `path` is selected.
     pub fn selects(&self, path: &[u8]) -> bool {
         let by_directory =
-            || path::ancestors(path).rev().find_map(|directory| self.0.verdict(directory, true));
-        self.0.verdict(path, false).or_else(by_directory).unwrap_or(false)
+            || path::ancestors(path).rev().find_map(|directory| self.level.verdict(directory, true));
+        self.clues.iter().any(|clue| clue.find(path).is_some()) && self.level.verdict(path, false).or_else(by_directory).unwrap_or(false)
     }
 }
 

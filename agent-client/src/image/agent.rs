@@ -21,7 +21,10 @@ const USE_STATIC: &str = "pass the static guestd from scripts/package with --age
 
 /// The agent that came with this program: in its package, or else beside it.
 pub fn find_agent() -> Result<PathBuf> {
-    let program = env::current_exe().doing("find", "/proc/self/exe")?;
+    find_agent_beside(&env::current_exe().doing("find", "/proc/self/exe")?)
+}
+
+pub(crate) fn find_agent_beside(program: &Path) -> Result<PathBuf> {
     let places = [program.with_file_name("../lib/guestd/guestd"), program.with_file_name("guestd")];
     match places.into_iter().find(|place| place.is_file()) {
         Some(agent) => Ok(agent),

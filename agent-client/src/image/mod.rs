@@ -18,6 +18,7 @@ mod store;
 mod tree;
 
 pub use agent::find_agent;
+pub(crate) use agent::find_agent_beside;
 pub use debian::Recipe;
 pub use error::ImageError;
 pub use install::{Installed, Installer};

@@ -67,8 +67,12 @@ pub struct ImageStore {
 impl ImageStore {
     /// The user's store, under `$GUESTD_HOME`.
     pub fn open() -> Result<Self> {
-        let home = crate::home().doing("find", "$GUESTD_HOME")?;
-        Ok(Self { images: home.join("images"), bases: home.join("bases") })
+        Ok(Self::at(&crate::home().doing("find", "$GUESTD_HOME")?))
+    }
+
+    /// The store under `home`.
+    pub fn at(home: &Path) -> Self {
+        Self { images: home.join("images"), bases: home.join("bases") }
     }
 
     /// The image of this name.

@@ -10,10 +10,7 @@ use std::{
 use guestd_proto::Address;
 
 use super::QemuError;
-use crate::{
-    image::Image,
-    tool::{QEMU_IMG, Tool, ToolError},
-};
+use crate::tool::{QEMU_IMG, Tool, ToolError};
 
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
 pub(super) const QEMU: Tool = if IS_ARM {
@@ -28,7 +25,8 @@ pub(super) const VSOCK_DEVICE: Tool =
 const AGENT_PORT: u32 = 7070;
 
 /// What runs the guest's code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Accelerator {
     /// The host's CPU.
     Kvm,
@@ -43,7 +41,7 @@ impl Accelerator {
     }
 }
 
-/// A VM to start. It has no network unless `qemu_args` adds one.
+/// A VM to start. It has no network unless [`Machine::connect`] adds one.
 #[derive(Clone, Debug)]
 pub struct Machine {
     /// The kernel.
@@ -68,6 +66,11 @@ pub struct Machine {
     pub qemu_args: Vec<OsString>,
 }
 
+/// Names the first program that a VM needs and the host lacks.
+pub fn check_tools() -> Result<(), ToolError> {
+    [QEMU, QEMU_IMG, VSOCK_DEVICE].into_iter().try_for_each(|tool| tool.path().map(drop))
+}
+
 /// Makes the qcow2 file `overlay`, which reads as the raw or qcow2 disk `base` and takes the
 /// writes. `bytes` makes it larger than `base`, which must never change afterwards.
 pub fn create_overlay(
@@ -85,10 +88,10 @@ pub fn create_overlay(
 
 impl Machine {
     /// One CPU and 1 GiB, with `disk.qcow2`, `console.log` and the sockets in `directory`.
-    pub fn new(image: &Image, directory: &Path, accelerator: Accelerator) -> Self {
+    pub fn new(kernel: &Path, initrd: &Path, directory: &Path, accelerator: Accelerator) -> Self {
         Self {
-            kernel: image.kernel.clone(),
-            initrd: image.initrd.clone(),
+            kernel: kernel.into(),
+            initrd: initrd.into(),
             disk: directory.join("disk.qcow2"),
             socket_dir: directory.into(),
             console_log: directory.join("console.log"),
@@ -172,6 +175,6 @@ impl Machine {
 }
 
 /// A path as part of a QEMU option, where a comma would end it.
-fn escaped(path: &Path) -> String {
+pub(super) fn escaped(path: &Path) -> String {
     path.to_string_lossy().replace(',', ",,")
 }

@@ -1,11 +1,13 @@
 //! Boots an image under QEMU, with vhost-device-vsock as its vsock device. Everything here blocks.
 
 mod machine;
+mod network;
 mod running;
 
 use std::{io, path::PathBuf, time::Duration};
 
-pub use machine::{Accelerator, Machine, create_overlay};
+pub use machine::{Accelerator, Machine, check_tools, create_overlay};
+pub use network::NetworkAccess;
 pub use running::RunningVm;
 
 use crate::tool::ToolError;

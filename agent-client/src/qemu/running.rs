@@ -3,21 +3,20 @@
 use std::{
     fs::{self, File},
     io::{self, PipeReader, Read, Write},
-    os::unix::process::CommandExt,
     process::{Child, Command},
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use nix::sys::{prctl, signal::Signal};
+use nix::sys::signal::Signal;
 use parking_lot::{Condvar, Mutex};
 
 use super::{
     Machine, QemuError,
     machine::{QEMU, VSOCK_DEVICE},
 };
-use crate::tool::{Tool, ToolError, last_lines};
+use crate::tool::{Tool, ToolError, last_lines, spawn_tied};
 
 const CONSOLE_BYTES: usize = 8 << 20;
 /// What the agent prints on the console when the kernel has the option `guestd.announce`.
@@ -187,10 +186,6 @@ fn launch(machine: &Machine) -> Result<Launched, QemuError> {
     Ok(Launched { device, qemu: spawn(QEMU, qemu)?, console, log })
 }
 
-#[allow(unsafe_code)]
 fn spawn(tool: Tool, mut command: Command) -> Result<Process, ToolError> {
-    // SAFETY: the closure makes one system call and allocates nothing.
-    unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
-    // In a group of its own, a Ctrl-C meant for the caller does not cut the power.
-    command.process_group(0).spawn().map(Process).map_err(tool.cannot_start())
+    spawn_tied(&mut command, Signal::SIGKILL).map(Process).map_err(tool.cannot_start())
 }

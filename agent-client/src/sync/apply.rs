@@ -69,8 +69,14 @@ pub(super) fn apply(
     let mut order: Vec<_> = (0..verdicts.len()).collect();
     order.sort_by_key(|&index| arrivals.items[index].entry.is_some());
     let mut taken = vec![true; verdicts.len()];
+    let sealed = local.store.sealed(ticket)?;
     for index in order {
         let item = &arrivals.items[index];
+        // Something other than a synced command did this. The next push sets it aside.
+        if sealed.as_ref().is_some_and(|files| files.get(&item.path) != item.entry) {
+            taken[index] = false;
+            continue;
+        }
         let outcome = match applier.change(item, verdicts[index]) {
             Err(Error::Tree(error)) if error.io_kind().is_some_and(concerns_one_path) => {
                 Outcome::Refused(Reason::NotWritable)

@@ -8,7 +8,7 @@ use std::{
 use guestd_worktree::{At, path};
 
 use super::{
-    Backup, Result, TreePath, backups, git::Repository, source::Source, store::Store, unblock,
+    Backup, Listing, Result, TreePath, backups, git::Repository, source::Source, store::Store, unblock,
     unignored::FormerRules,
 };
 
@@ -66,14 +66,42 @@ impl LocalTree {
         self.branch.as_deref()
     }
 
-    /// A hash of the names and content of the files that [`Push::only`](super::Push::only) with
-    /// these `globs` selects, or of all files if there are none.
-    pub async fn digest(&self, globs: &[String]) -> Result<String> {
-        let (tree, globs) = (self.clone(), globs.to_vec());
+    /// Whether it is a git work tree.
+    pub fn is_repository(&self) -> bool {
+        self.repository.is_some()
+    }
+
+    /// What all work trees of its repository have in common: the main one's root, as a rule.
+    pub fn repository(&self) -> &Path {
+        let Some(Repository { common_dir, .. }) = &self.repository else { return &self.root };
+        common_dir.parent().filter(|_| common_dir.ends_with(".git")).unwrap_or(common_dir)
+    }
+
+    /// Whether its repository has a branch of this name.
+    pub async fn has_branch(&self, name: &str) -> Result<bool> {
+        if self.branch() == Some(name) {
+            return Ok(true);
+        }
+        let (repository, name) = (self.repository.clone(), name.to_owned());
+        unblock(move || repository.map_or(Ok(false), |it| it.has_branch(&name))).await
+    }
+
+    /// A plain directory as a part of `top`, which holds it.
+    pub(crate) fn widened_to(self, top: &Path) -> Result<Self> {
+        let subdirectory = self.root.strip_prefix(top).unwrap_or(Path::new("")).to_owned();
+        Ok(Self { store: Store::open(&self.home, top)?, root: top.into(), subdirectory, ..self })
+    }
+
+    /// The files that a push would send, or with `head_only` those of HEAD.
+    pub async fn listing(&self, head_only: bool) -> Result<Listing> {
+        let tree = self.clone();
         unblock(move || {
-            let (scan, mut cache) = Source::work_tree(&tree)?.scan(&globs)?;
-            cache.save(&tree.store.file("scan"))?;
-            Ok(blake3::Hash::from(scan.manifest.digest()).to_hex().to_string())
+            let source = if head_only { Source::head(&tree) } else { Source::work_tree(&tree) }?;
+            let (scan, mut cache) = source.scan(&[])?;
+            if source.is_work_tree() {
+                cache.save(&tree.store.file("scan"))?;
+            }
+            Ok(Listing(scan.manifest))
         })
         .await
     }

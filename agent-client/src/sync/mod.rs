@@ -18,6 +18,7 @@ mod backups;
 mod git;
 mod guard;
 mod link;
+mod listing;
 mod local;
 mod merge;
 mod originals;
@@ -30,10 +31,12 @@ mod store;
 mod unignored;
 
 pub use backups::{Backup, KEPT_FOR};
+pub use listing::Listing;
 pub use local::LocalTree;
 pub use push::Push;
 pub use report::{BackupMade, Conflict, Reason, Report, SetAside, TreePath};
 pub use session::{OnWait, Options, Session};
+pub(crate) use store::{entries, make_private};
 
 use crate::{Error, Result};
 

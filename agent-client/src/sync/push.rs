@@ -39,11 +39,13 @@ pub struct Push {
     /// Leave what earlier synced commands changed in the guest, still due to come back, instead of
     /// pulling it first. Where the push has a new version of the same file, theirs is set aside.
     pub keep_changes: bool,
+    /// Directories of the guest, from the root, whose content never comes back.
+    pub leave_alone: Vec<String>,
 }
 
 impl Default for Push {
     fn default() -> Self {
-        Self { head_only: false, only: Vec::new(), git: true, keep_changes: false }
+        Self { head_only: false, only: Vec::new(), git: true, keep_changes: false, leave_alone: Vec::new() }
     }
 }
 
@@ -115,7 +117,7 @@ impl Syncer {
             let plan = self.plan(source, &scan, &guest, &former, keep_changes)?;
             let subdirectory = Bytes::copy_from_slice(path::from_os(&local.subdirectory));
             self.link.send(Step::Push(PushStart {
-                rules: Some(rules_for_guest(source, &scan)),
+                rules: Some(rules_for_guest(source, &scan, &push.leave_alone)),
                 keep_changes,
                 subdirectory,
             }))?;
@@ -142,6 +144,7 @@ impl Syncer {
                 history,
             }))?;
             self.agreed = Some(Agreed { ticket, base, digest });
+            self.pushed = scan.manifest;
 
             if source.is_work_tree() {
                 cache.save(&store.file("scan"))?;
@@ -155,6 +158,21 @@ impl Syncer {
             }
             self.await_pushed().map(|()| true)
         })
+    }
+
+    /// What the last push covered, with the changes that the guest has made since.
+    pub fn changed(&mut self) -> Result<Manifest> {
+        self.link.send(Step::Look(Mark {}))?;
+        let changes = self.look()?.changes;
+        Ok(self.pushed.edited(edits(&changes)))
+    }
+
+    /// Has the guest flush its disk, and keeps later changes from passing for those made so far.
+    pub fn leave(&mut self) -> Result<()> {
+        self.link.send(Step::Look(Mark {}))?;
+        let Guest { state, base, changes, .. } = self.look()?;
+        self.local.store.seal_ticket(&state.ticket, &base.edited(edits(&changes)))?;
+        self.link.send(Step::Leave(Mark {})).and_then(|()| self.link.receive_done())
     }
 
     fn look(&mut self) -> Result<Guest> {
@@ -312,7 +330,7 @@ impl Syncer {
 }
 
 /// The guest gets the rules that do not reach it as synced files.
-fn rules_for_guest(source: &Source, scan: &Scan) -> IgnoreRules {
+fn rules_for_guest(source: &Source, scan: &Scan, leave_alone: &[String]) -> IgnoreRules {
     let directories = scan.rule_sources.iter().filter_map(|rules| {
         let is_synced = scan.manifest.get(&path::join(&rules.directory, IGNORE_FILE)).is_some();
         let patterns =
@@ -322,7 +340,14 @@ fn rules_for_guest(source: &Source, scan: &Scan) -> IgnoreRules {
             patterns: patterns.into(),
         })
     });
-    IgnoreRules { directories: directories.collect(), ..source.rules.clone() }
+    let mut global = source.rules.global.to_vec();
+    for directory in leave_alone {
+        global.extend(b"\n/".iter().copied().chain(directory.bytes().flat_map(|byte| match byte {
+            b'/' => vec![byte],
+            _ => vec![b'\\', byte],
+        })));
+    }
+    IgnoreRules { global: global.into(), directories: directories.collect(), ..source.rules.clone() }
 }
 
 /// Whether git's index has `entry` as the content of `path`.

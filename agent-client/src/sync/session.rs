@@ -2,11 +2,11 @@
 
 use std::{path::Path, sync::Arc};
 
-use guestd_proto::v1::{Mark, OpenWorkspace, Opened, sync_request::Step};
+use guestd_proto::v1::{OpenWorkspace, Opened};
 use guestd_worktree::Manifest;
 use parking_lot::Mutex;
 
-use super::{LocalTree, Push, Report, Result, link::Link, unblock};
+use super::{Listing, LocalTree, Push, Report, Result, link::Link, unblock};
 use crate::{Client, Command};
 
 /// Is told the label of the session ahead, made safe for a terminal, whenever ours has to wait.
@@ -53,6 +53,8 @@ pub(super) struct Syncer {
     pub label: String,
     pub adopt: bool,
     pub agreed: Option<Agreed>,
+    /// The local files that the last push covered.
+    pub pushed: Manifest,
     pub report: Report,
 }
 
@@ -78,7 +80,7 @@ impl Session {
             .into();
         let (label, adopt) = (options.label.clone(), options.adopt);
         let syncer =
-            Syncer { local: tree, link, label, adopt, agreed: None, report: Report::default() };
+            Syncer { local: tree, link, label, adopt, agreed: None, pushed: Manifest::default(), report: Report::default() };
         Ok(Self {
             client: client.clone(),
             options,
@@ -129,13 +131,21 @@ impl Session {
     }
 
     /// Ends the turn without a pull, once the guest's disk holds everything. The next push from
-    /// this tree brings the changes back, even after a restart.
+    /// this tree brings the changes so far back, even after a restart.
     pub async fn leave(mut self) -> Result<Report> {
-        self.step(|syncer| {
-            syncer.link.send(Step::Leave(Mark {})).and_then(|()| syncer.link.receive_done())
-        })
+        self.step(Syncer::leave)
         .await?;
         Ok(self.take_report())
+    }
+
+    /// The local files that the last push covered.
+    pub fn pushed(&self) -> Listing {
+        Listing(self.syncer.lock().pushed.clone())
+    }
+
+    /// The same, as they will be once the guest's changes have come back.
+    pub async fn changed(&mut self) -> Result<Listing> {
+        self.step(Syncer::changed).await.map(Listing)
     }
 
     /// What has been done so far.
@@ -149,10 +159,10 @@ impl Session {
     }
 
     /// Every step can be begun again, so a broken connection costs only time.
-    async fn step(
+    async fn step<T: Send + 'static>(
         &mut self,
-        work: impl Fn(&mut Syncer) -> Result<()> + Send + Sync + 'static,
-    ) -> Result<()> {
+        work: impl Fn(&mut Syncer) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
         let (work, mut backoff) = (Arc::new(work), self.client.backoff());
         loop {
             let (work, syncer) = (work.clone(), self.syncer.clone());

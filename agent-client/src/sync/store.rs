@@ -25,12 +25,12 @@ pub(super) struct Store {
     folder: PathBuf,
 }
 
-pub(super) fn make_private(folder: &Path) -> Result<()> {
+pub fn make_private(folder: &Path) -> Result<()> {
     Ok(DirBuilder::new().recursive(true).mode(0o700).create(folder).at(folder)?)
 }
 
 /// The entries of `folder` with their metadata.
-pub(super) fn entries(folder: &Path) -> Vec<(PathBuf, fs::Metadata)> {
+pub fn entries(folder: &Path) -> Vec<(PathBuf, fs::Metadata)> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect()
 }
@@ -112,7 +112,24 @@ impl Store {
         Ok(stored::read_array(&self.ticket_file(ticket))?.is_some_and(|[issued]| issued == digest))
     }
 
+    /// Notes that no synced command follows: of the guest's changes, only those in `files` are due.
+    pub fn seal_ticket(&self, ticket: &str, files: &Manifest) -> Result<()> {
+        let digest = files.digest();
+        self.keep_base(files, &digest)?;
+        Ok(stored::write(&self.seal_file(ticket), [digest], true)?)
+    }
+
+    /// The guest's files when the ticket was sealed, if it was.
+    pub fn sealed(&self, ticket: &str) -> Result<Option<Manifest>> {
+        stored::read_array(&self.seal_file(ticket))?.map_or(Ok(None), |[digest]| self.base(&digest))
+    }
+
+    fn seal_file(&self, ticket: &str) -> PathBuf {
+        self.ticket_file(ticket).with_extension("sealed")
+    }
+
     pub fn close_ticket(&self, ticket: &str) -> Result<()> {
+        stored::remove(&self.seal_file(ticket))?;
         Ok(stored::remove(&self.ticket_file(ticket))?)
     }
 

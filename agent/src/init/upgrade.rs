@@ -14,7 +14,12 @@ const QUIET: Duration = Duration::from_secs(2);
 pub async fn idle_after_hangup(mut hangup: Signal, agent: &Agent) {
     hangup.recv().await;
     tracing::info!("stopping for a restart once no command runs");
-    while agent.registry.lock().idle_time() < QUIET || !agent.trees.are_all_gone() {
+    // Apps come back by themselves.
+    let is_quiet = || {
+        let registry = agent.registry.lock();
+        registry.idle_time() >= QUIET && agent.trees.count() <= registry.running_count()
+    };
+    while !is_quiet() {
         sleep(QUIET / 4).await;
     }
 }

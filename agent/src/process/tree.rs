@@ -109,9 +109,9 @@ impl Trees {
         self.cgroups().map(CgroupRoot::children).unwrap_or_default()
     }
 
-    /// Whether every command has ended, and so has all that it left running.
-    pub fn are_all_gone(&self) -> bool {
-        self.in_use.lock().is_empty()
+    /// How many commands run, or have left something running.
+    pub fn count(&self) -> usize {
+        self.in_use.lock().len()
     }
 
     /// Forgets `tree` if it has no processes left, and says whether it did.

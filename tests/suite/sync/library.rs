@@ -117,10 +117,11 @@ async fn changes_that_this_tree_has_no_record_of_come_back_when_adopted() {
 async fn a_digest_depends_on_the_selected_files_alone() {
     let (_agent, project) = committed(PACKAGE);
     let (tree, globs) = (tree(&project).await, ["package*".to_owned()]);
-    let first = tree.digest(&globs).await.unwrap();
+    let digest = async || tree.listing(false).await.unwrap().digest(&globs);
+    let first = digest().await;
     project.sh("echo other > src/s; touch package.json");
-    assert_eq!(tree.digest(&globs).await.unwrap(), first);
+    assert_eq!(digest().await, first);
     project.sh("echo 2 > package.lock");
-    assert_ne!(tree.digest(&globs).await.unwrap(), first);
+    assert_ne!(digest().await, first);
     assert_eq!(tree.branch(), Some("main"));
 }

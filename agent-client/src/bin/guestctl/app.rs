@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
-use guestd_client::{App, Attach, Command, present::record_json};
+use guestd_client::{App, Attach, Command, present::{self, record_json}};
 use serde_json::{Value, json};
 
 use crate::{
@@ -128,7 +128,7 @@ fn as_json(app: &App) -> Value {
 fn as_table(apps: &[App]) -> String {
     let header = ["NAME", "STATE", "RESTARTS", "RESULT", "COMMAND"].map(String::from);
     let rows = apps.iter().map(|app| {
-        let result = app.run.as_ref().map_or("-".into(), table::result);
+        let result = app.run.as_ref().map_or("-".into(), present::result);
         let state = app.state().as_str_name().into();
         [app.name.clone(), state, app.restarts.to_string(), result, app.command.trim().into()]
     });

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use futures_util::StreamExt;
 use guestd_client::{
     Attach, Client, Command, Error, Event, Execution, Outcome, Record,
-    present::{OWN_FAILURE, exit_status, record_json},
+    present::{self, OWN_FAILURE, exit_status, record_json},
 };
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,7 +16,6 @@ use crate::{
     input,
     printer::Printer,
     signals::Signals,
-    table,
     terminal::{self, DetachKeys, RawMode},
 };
 
@@ -198,12 +197,12 @@ impl Ending {
         } else if !matches!(record.outcome(), Outcome::Exited | Outcome::Signaled) {
             let cause =
                 if record.error.is_empty() { String::new() } else { format!(": {}", record.error) };
-            note(&format!("{}{cause}", table::result(record)));
+            note(&format!("{}{cause}", present::result(record)));
         }
         if self.lost_output {
             note(&format!(
                 "some output was lost; the command's own result: {}",
-                table::result(record)
+                present::result(record)
             ));
             return Ok(OWN_FAILURE);
         }

@@ -11,7 +11,7 @@ use guestd_client::{Client, present::printable};
 use serde_json::Value;
 
 pub const TARGET_HELP: &str =
-    "TARGET is unix:PATH, vsock:CID:PORT, hvsock:PATH:PORT or tcp:HOST:PORT.";
+    "TARGET is a sandbox's name or id, unix:PATH, vsock:CID:PORT, hvsock:PATH:PORT or tcp:HOST:PORT.";
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -48,8 +48,11 @@ impl Global {
     }
 
     pub async fn connect(&self, target: &str) -> anyhow::Result<Client> {
-        let address = target.parse().map_err(guestd_client::Error::from)?;
-        let mut builder = Client::builder(address)
+        let builder = match target.contains([':', '/']) {
+            true => Client::builder(target.parse().map_err(guestd_client::Error::from)?),
+            false => crate::sandbox::sandboxes()?.get(target)?.client()?,
+        };
+        let mut builder = builder
             .wait_for_agent(self.connect_timeout)
             .reconnect_timeout(self.reconnect_timeout);
         if let Some(token) = &self.access_token {

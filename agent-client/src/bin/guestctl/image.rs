@@ -1,6 +1,6 @@
 //! `guestctl image`
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use bytesize::ByteSize;
@@ -8,12 +8,13 @@ use clap::{Args, Subcommand};
 use guestd_client::image::{
     self, DEFAULT_IMAGE, ImageStore, Init, Installed, Installer, Recipe, find_agent,
 };
-use indicatif::{ProgressBar, ProgressStyle};
+use guestd_client::sandbox::Progress;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     global::{Global, note},
+    progress::Spinner,
     table,
 };
 
@@ -80,8 +81,10 @@ impl Image {
             Self::Build { name, package, mirror, size, fresh, agent } => {
                 let recipe = Recipe { packages: package, mirror, disk_bytes: size.as_u64() };
                 let (store, installer) = (ImageStore::open()?, agent.installer()?);
-                let image =
-                    with_progress(|step| store.build(&name, &recipe, &installer, fresh, step))?;
+                let spinner = Spinner::default();
+                let tell = spinner.listener();
+                let image = store.build(&name, &recipe, &installer, fresh, &|step| tell(Progress::Note(step)))?;
+                spinner.clear();
                 global.print(|| json!(image), || describe(&image))?;
             }
             Self::Install { path, init, partition, agent } => {
@@ -100,16 +103,6 @@ impl Image {
         }
         Ok(0)
     }
-}
-
-/// Prints each step of `work` on stderr, under a running clock where that is a terminal.
-pub fn with_progress<T>(work: impl FnOnce(&dyn Fn(&str)) -> T) -> T {
-    let style = ProgressStyle::with_template("{spinner} {elapsed}").expect("a valid template");
-    let clock = ProgressBar::new_spinner().with_style(style);
-    clock.enable_steady_tick(Duration::from_millis(200));
-    let result = work(&|step| clock.suspend(|| note(step)));
-    clock.finish_and_clear();
-    result
 }
 
 fn describe(image: &image::Image) -> String {

@@ -11,9 +11,11 @@ mod image;
 mod info;
 mod input;
 mod printer;
+mod progress;
 mod proxy;
 mod resume;
 mod run;
+mod sandbox;
 mod shell;
 mod shutdown;
 mod signals;
@@ -29,6 +31,7 @@ use clap::{Parser, Subcommand};
 use guestd_client::{
     Error,
     present::{NOT_FOUND, OWN_FAILURE},
+    sandbox::SandboxError,
 };
 use serde_json::json;
 
@@ -54,6 +57,9 @@ enum Action {
     Exec(exec::Exec),
     /// Run a program with exact arguments, and wait for it
     Run(run::Run),
+    /// Run commands in a VM that has this project set up, and manage such sandboxes
+    #[command(subcommand, visible_alias = "sb")]
+    Sandbox(sandbox::Sandbox),
     /// Open an interactive shell
     Shell(shell::Shell),
     /// Copy files to or from a guest
@@ -87,6 +93,7 @@ impl Action {
         match self {
             Self::Exec(exec) => exec.perform(global).await,
             Self::Run(run) => run.perform(global).await,
+            Self::Sandbox(sandbox) => sandbox.perform(global).await,
             Self::Shell(shell) => shell.perform(global).await,
             Self::Cp(cp) => cp.perform(global).await,
             Self::Sync(sync) => sync.perform(global).await,
@@ -127,12 +134,18 @@ fn report(error: &anyhow::Error, global: &Global) -> u8 {
     {
         return BROKEN_PIPE;
     }
-    let message = format!("{error:#}");
+    let (cause, of_sandbox) = (error.downcast_ref::<Error>(), error.downcast_ref::<SandboxError>());
+    let kind = cause.map(Error::kind).or(of_sandbox.map(SandboxError::kind)).unwrap_or("local");
+    let mut message = format!("{error:#}");
+    let mut event = json!({"event": "error", "kind": kind, "error": message});
+    if let Some(SandboxError::Task(failure)) = of_sandbox {
+        let retry = sandbox::retry_command();
+        message += &format!("\nafter the repair, run: {retry}");
+        (event["setup"], event["retry"]) = (json!(failure), retry.into());
+    }
     note(&message);
-    let cause = error.downcast_ref::<Error>();
     if global.is_json() {
-        let kind = cause.map_or("local", Error::kind);
-        let _ = global::print_line(json!({"event": "error", "kind": kind, "error": message}));
+        let _ = global::print_line(event);
     }
     if matches!(cause, Some(Error::MissingInterpreter(_))) { NOT_FOUND } else { OWN_FAILURE }
 }

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use anyhow::{Context, bail};
 use guestd_client::{
     Client, Command,
-    present::OWN_FAILURE,
+    present::{self, OWN_FAILURE},
     sync::{LocalTree, Options, Push, Report, Session},
 };
 use serde_json::json;
@@ -52,15 +52,23 @@ pub async fn run(
     let mut session = Session::open(client, tree, options)
         .await
         .context("cannot sync, so the command did not run")?;
-    let pushed = session.push(Push::default()).await;
+    if let Err(error) = session.push(Push::default()).await {
+        tell(&session.take_report());
+        return Err(error).context("cannot sync, so the command did not run");
+    }
+    let command = session.command(command);
+    run_pushed(global, client, session, command).await
+}
+
+/// The rest of [`run`], for a `command` that `session` has made a synced one.
+pub async fn run_pushed(global: &Global, client: &Client, mut session: Session, command: Command) -> anyhow::Result<u8> {
     let mut report = session.take_report();
     tell(&report);
-    pushed.context("cannot sync, so the command did not run")?;
 
     let id = Some(command.request().id.clone())
         .filter(|id| !id.is_empty())
         .unwrap_or_else(guestd_proto::random_id);
-    let ending = foreground::run(global, client, session.command(command.id(&id))).await;
+    let ending = foreground::run(global, client, command.id(&id)).await;
     let reader_left = |error: &anyhow::Error| {
         error
             .downcast_ref::<io::Error>()
@@ -89,7 +97,7 @@ pub async fn run(
     pulled.with_context(|| {
         format!(
             "the command ended ({}), but its changes did not come back",
-            crate::table::result(&ending.record)
+            present::result(&ending.record)
         )
     })?;
     let more = if global.is_json() { json!({"sync": report}) } else { json!({}) };

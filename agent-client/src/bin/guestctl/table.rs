@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use comfy_table::{Table, presets::NOTHING};
 use guestd_client::{
-    Outcome, Record, Status,
-    present::{date, outcome_name, printable},
+    Record, Status,
+    present::{date, printable, result},
 };
 
 const UNKNOWN: &str = "-";
@@ -91,15 +91,6 @@ pub fn duration(millis: Option<u64>) -> String {
     rounded.map_or(UNKNOWN.into(), |millis| {
         humantime::format_duration(Duration::from_millis(millis)).to_string()
     })
-}
-
-/// How the command ended, in a few words.
-pub fn result(record: &Record) -> String {
-    match (record.outcome(), record.exit_code, record.signal) {
-        (Outcome::Exited, Some(code), _) => format!("exit {code}"),
-        (Outcome::Signaled, _, Some(signal)) => format!("signal {signal}"),
-        _ => outcome_name(record).map_or(UNKNOWN.into(), |name| name.replace('_', " ")),
-    }
 }
 
 fn status(record: &Record) -> String {

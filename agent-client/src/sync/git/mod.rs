@@ -231,6 +231,11 @@ impl Repository {
         Ok(Some(branch).filter(|branch| !branch.is_empty()))
     }
 
+    pub fn has_branch(&self, name: &str) -> Result<bool> {
+        let asked = ["--quiet", "--verify", &format!("refs/heads/{name}")];
+        Ok(!self.git("rev-parse").args(asked).query()?.is_empty())
+    }
+
     /// Checks HEAD out below `scratch`, with an index of its own; `None` if there is no commit.
     pub fn check_out_head(&self, scratch: &Path) -> Result<Option<Self>> {
         let Some(commit) = Head::read(self)?.commit else { return Ok(None) };
