@@ -29,6 +29,11 @@ impl Command {
         self.with(|request| request.runtime = name.into())
     }
 
+    /// Runs PYTHON or NODE source in the interpreter of this name, which keeps its variables.
+    pub fn context(self, name: impl Into<String>) -> Self {
+        self.with(|request| request.context = name.into())
+    }
+
     /// The id, random by default. The same command under the same id runs once, whoever sends it.
     pub fn id(self, id: impl Into<String>) -> Self {
         self.with(|request| request.id = id.into())

@@ -24,7 +24,7 @@ impl Client {
             let (outgoing, chunks) = tunnel::outbox();
             let first = TunnelChunk { port: port.into(), ..TunnelChunk::default() };
             let reply = self.guest().tunnel(stream::iter([first]).chain(chunks)).await?;
-            tonic::Result::Ok((reply.into_inner(), outgoing))
+            Ok::<_, tonic::Status>((reply.into_inner(), outgoing))
         };
         let (mut incoming, outgoing) =
             self.backoff().retry(open).await.inspect_err(|_| drop(socket.set_zero_linger()))?;

@@ -23,6 +23,7 @@ mod apps;
 mod channel;
 mod client;
 mod command;
+mod contexts;
 mod dial;
 mod error;
 mod execution;
@@ -41,6 +42,7 @@ mod start;
 mod stdin;
 pub mod sync;
 pub mod tool;
+pub mod ui;
 
 pub use channel::Channel;
 pub use client::{Client, ClientBuilder};

@@ -24,6 +24,7 @@ pub fn record_json(record: &Record) -> Value {
         "command": record.command,
         "command_truncated": record.command_truncated,
         "runtime": record.runtime,
+        "context": Some(&record.context).filter(|name| !name.is_empty()),
         "user": record.user,
         "cwd": record.cwd,
         "status": record.status().as_str_name(),

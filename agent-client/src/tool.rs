@@ -2,8 +2,8 @@
 
 use std::{
     env, io,
-    path::PathBuf,
     os::unix::process::CommandExt,
+    path::PathBuf,
     process::{Child, Command, ExitStatus, Output, Stdio},
 };
 

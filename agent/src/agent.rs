@@ -14,6 +14,7 @@ use crate::{
     apps::Apps,
     command::Registry,
     config::Config,
+    context::Contexts,
     history::History,
     output::Store,
     process::{CgroupRoot, Trees},
@@ -50,6 +51,7 @@ pub struct Agent {
     pub logs: Arc<Store>,
     pub registry: Mutex<Registry>,
     pub apps: Apps,
+    pub contexts: Contexts,
     pub is_oom_shielded: bool,
     /// The `request_id` of the latest Resume.
     pub last_resume: Mutex<String>,
@@ -95,6 +97,7 @@ impl Agent {
             logs: Arc::new(logs),
             registry: Mutex::new(Registry::new(history)),
             apps: Apps::default(),
+            contexts: Contexts::new(&config.state_dir),
             is_oom_shielded: shield_from_oom_killer(),
             last_resume: Mutex::default(),
             config,
@@ -102,6 +105,7 @@ impl Agent {
         let cgroup = agent.trees.cgroups().map(|root| root.path().to_string_lossy());
         let (name, version) = (&agent.state_dir.agent_name, env!("CARGO_PKG_VERSION"));
         tracing::info!(version, name, user = agent.user, cgroup = cgroup.as_deref(), "starting");
+        agent.contexts.recover(&agent);
         agent.recover();
 
         // This also leaves a thread in the pool, for when a fork bomb lets us make no more.

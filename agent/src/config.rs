@@ -94,6 +94,7 @@ pub struct Limits {
     pub commands: usize,
     pub streams: usize,
     pub connections: usize,
+    pub contexts: usize,
 }
 
 #[derive(Debug, Deserialize)]
@@ -151,6 +152,7 @@ impl Default for Limits {
             commands: 2048,
             streams: 4096,
             connections: 2048,
+            contexts: 32,
         }
     }
 }

@@ -13,6 +13,8 @@ pub enum Error {
         "no command has the id {0:?}; it never started here or has left the history (see List)"
     )]
     UnknownId(String),
+    #[error("there is no context {0:?}; list them to see their names")]
+    UnknownContext(String),
     #[error("the id {0:?} belongs to a different request; choose a new id")]
     IdTaken(String),
     #[error("there is no app named {0:?}; see `guestctl app list`")]

@@ -29,6 +29,7 @@ impl Agent {
                 commands: limits.commands as u64,
                 streams: limits.streams as u64,
                 connections: limits.connections as u64,
+                contexts: limits.contexts as u64,
             }),
             features: self.features(),
             user: self.user.clone(),

@@ -5,6 +5,7 @@ mod apps;
 mod check;
 mod command;
 mod config;
+mod context;
 mod error;
 mod files;
 mod history;

@@ -46,6 +46,7 @@ impl Agent {
             self.registry.lock().instance_id = random_id();
             self.registry.lock().note_activity();
             self.trees.drop_spares();
+            self.contexts.diverge();
             if request.clear_history {
                 self.clear_history()?;
             }

@@ -12,7 +12,6 @@ import time
 import uuid
 
 import grpc
-
 from guestd.v1 import exec_pb2, exec_pb2_grpc, guest_pb2, guest_pb2_grpc
 
 AGENT_PORT = 7070

@@ -9,7 +9,7 @@ use crate::binary;
 /// guestctl with no input, and none of the caller's own settings.
 pub fn guestctl() -> Command {
     let mut command = Command::new(binary("guestctl"));
-    command.env_remove("GUESTD_ACCESS_TOKEN").stdin(Stdio::null());
+    command.env_remove("GUESTD_ACCESS_TOKEN").env_remove("GUESTD_PROVIDER").stdin(Stdio::null());
     command
 }
 

@@ -84,7 +84,8 @@ impl Vm {
     /// A powered-off guest on an overlay of `disk`, with the kernel of [`debian`].
     pub fn on_disk(disk: &Path, format: &str) -> Self {
         let directory = TempDir::with_prefix("guestd-vm-").unwrap();
-        let machine = Machine::new(&debian().kernel, &debian().initrd, directory.path(), Accelerator::Tcg);
+        let machine =
+            Machine::new(&debian().kernel, &debian().initrd, directory.path(), Accelerator::Tcg);
         must(create_overlay(disk, format, &machine.disk, None));
         Self { running: None, machine, boots: 0, directory }
     }

@@ -3,4 +3,5 @@
 mod exec;
 mod images;
 mod limits;
+mod sandbox;
 mod sync;

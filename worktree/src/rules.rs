@@ -228,9 +228,11 @@ impl Globs {
 
     /// Whether the file at `path` is selected.
     pub fn selects(&self, path: &[u8]) -> bool {
-        let by_directory =
-            || path::ancestors(path).rev().find_map(|directory| self.level.verdict(directory, true));
-        self.clues.iter().any(|clue| clue.find(path).is_some()) && self.level.verdict(path, false).or_else(by_directory).unwrap_or(false)
+        let by_directory = || {
+            path::ancestors(path).rev().find_map(|directory| self.level.verdict(directory, true))
+        };
+        self.clues.iter().any(|clue| clue.find(path).is_some())
+            && self.level.verdict(path, false).or_else(by_directory).unwrap_or(false)
     }
 }
 

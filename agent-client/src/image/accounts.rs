@@ -66,8 +66,10 @@ fn create_user(plan: &mut Plan, passwd: &Table) -> Result<(u32, u32)> {
     }
     plan.directory(HOME, Access { mode: 0o755, uid, gid })?;
     let shell = plan.first(&["/bin/bash"])?.unwrap_or("/bin/sh");
-    let root = root_if_empty(passwd, "root:x:0:0:root:/root:/bin/sh\n");
-    plan.append("/etc/passwd", &format!("{root}{USER}:x:{uid}:{gid}::{HOME}:{shell}\n"))?;
+    let root = root_if_empty(passwd, "root:*:0:0:root:/root:/bin/sh\n");
+    // To PAM, an `x` with no line in /etc/shadow is a broken account, which sudo refuses.
+    let password = if plan.node("/etc/shadow")?.is_some() { "x" } else { "*" };
+    plan.append("/etc/passwd", &format!("{root}{USER}:{password}:{uid}:{gid}::{HOME}:{shell}\n"))?;
     Ok((uid, gid))
 }
 

@@ -68,7 +68,9 @@ impl Sandboxes {
                 && done.len() == wanted
                 && tasks.due(done, files).iter().all(|step| !step.is_cached)
         };
-        let Some((entry, label)) = self.labels().find(|(_, label)| suits(label)) else { return Ok(None) };
+        let Some((entry, label)) = self.labels().find(|(_, label)| suits(label)) else {
+            return Ok(None);
+        };
         disk.start_from(&entry.join(DISK))?;
         let _ = File::open(entry).and_then(|entry| entry.set_modified(SystemTime::now()));
         Ok(Some(label.tasks))
@@ -80,7 +82,8 @@ impl Sandboxes {
         let label = Label { origin: Origin::of(record), tasks: record.tasks.clone() };
         let overlaps = |(key, new): (&String, &Done), old: &Label| {
             old.tasks.get(key).is_some_and(|old| {
-                old.definition == new.definition && old.inputs.iter().any(|it| new.inputs.contains(it))
+                old.definition == new.definition
+                    && old.inputs.iter().any(|it| new.inputs.contains(it))
             })
         };
         for (entry, old) in self.labels() {
@@ -132,7 +135,8 @@ impl Sandboxes {
     }
 
     fn labels(&self) -> impl Iterator<Item = (PathBuf, Label)> {
-        let labelled = |entry: PathBuf| record::load(&entry.join(LABEL)).ok()?.map(|label| (entry, label));
+        let labelled =
+            |entry: PathBuf| record::load(&entry.join(LABEL)).ok()?.map(|label| (entry, label));
         self.newest_first().into_iter().filter_map(labelled)
     }
 }

@@ -2,7 +2,10 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::{Result, config::{self, Config, With, wrong}};
+use super::{
+    Result,
+    config::{self, Config, With, wrong},
+};
 
 pub const CLONE: &str = "git/clone";
 
@@ -32,12 +35,14 @@ pub fn clone_of(config: &Config, task: &config::Task) -> Result<Option<Cloning>>
     } else if repository.is_none() && reference.is_some() {
         return refuse("with", "`ref` needs `repository`; the local tree is cloned as it is");
     }
-    let by_name = repository.as_deref().and_then(|url| url.trim_end_matches('/').rsplit(['/', ':']).next());
+    let by_name =
+        repository.as_deref().and_then(|url| url.trim_end_matches('/').rsplit(['/', ':']).next());
     let path = path.as_deref().or(by_name.map(|name| name.trim_end_matches(".git")));
     let path = Path::new(path.unwrap_or_default());
     let parts = path.strip_prefix("/buddy").unwrap_or(path).components();
     let path: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
-    if !path.components().all(|part| matches!(part, Component::Normal(_))) || path.starts_with("~") {
+    if !path.components().all(|part| matches!(part, Component::Normal(_))) || path.starts_with("~")
+    {
         return refuse("with", "`path` must stay inside /buddy");
     }
     Ok(Some(Cloning {
@@ -47,10 +52,14 @@ pub fn clone_of(config: &Config, task: &config::Task) -> Result<Option<Cloning>>
     }))
 }
 
-pub fn clone_source(path: &str, (repository, reference): (String, String), keeps_git: bool) -> String {
+pub fn clone_source(
+    path: &str,
+    (repository, reference): (String, String),
+    keeps_git: bool,
+) -> String {
     let path = format!("./{path}");
-    let [path, repository, reference] = [&path, &repository, &reference].map(|it| shell_words::quote(it));
+    let [path, repository, reference] =
+        [&path, &repository, &reference].map(|it| shell_words::quote(it));
     let ending = if keeps_git { "" } else { " && rm -rf .git" };
     format!("path={path} repository={repository} ref={reference}\n{CLONE_SCRIPT}{ending}")
 }
-

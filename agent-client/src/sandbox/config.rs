@@ -70,7 +70,10 @@ pub struct With {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "write a name, or a list of names; quote any that looks like a number")]
+#[serde(
+    untagged,
+    expecting = "write a name, or a list of names; quote any that looks like a number"
+)]
 pub enum Words {
     One(String),
     Many(Vec<String>),
@@ -94,7 +97,8 @@ impl Config {
         }
         let mut bytes = Vec::new();
         File::open(file).and_then(|it| it.take(MOST_BYTES).read_to_end(&mut bytes)).at(file)?;
-        let text = String::from_utf8(bytes).map_err(|_| blank.mistake_on(1, "", "save it as UTF-8"))?;
+        let text =
+            String::from_utf8(bytes).map_err(|_| blank.mistake_on(1, "", "save it as UTF-8"))?;
 
         let mut key = String::new();
         let parsed = serde_saphyr::with_deserializer_from_str(&text, |yaml| {
@@ -140,4 +144,3 @@ pub fn wrong(config: &Config, task: &Task, field: &str, why: impl ToString) -> S
     let key = format!("tasks.{}.{field}", task.key.value);
     config.mistake_on(place.unwrap_or(task.key.referenced).line(), &key, why.to_string())
 }
-

@@ -105,7 +105,8 @@ impl Sandbox {
         let change = if record.hardware != plan.hardware {
             Some("the config asks for another image, size or network than")
         } else {
-            (image_id.is_some() && image_id != record.image_id).then_some("there is a newer image than")
+            (image_id.is_some() && image_id != record.image_id)
+                .then_some("there is a newer image than")
         };
         if let Some(change) = change {
             self.all.note(&format!("{change} {} has; --reset replaces it", self.name()));

@@ -129,7 +129,7 @@ impl Folder {
     pub fn keeper(&self) -> Option<(Pid, Phase)> {
         let mut holder = whole_file();
         fcntl(File::open(self.file("keeper.lock")).ok()?, FcntlArg::F_GETLK(&mut holder)).ok()?;
-        (holder.l_type != libc::F_UNLCK as _).then(|| {
+        (i32::from(holder.l_type) != libc::F_UNLCK).then(|| {
             let report = self.last_report().filter(|report| report.pid == holder.l_pid);
             (Pid::from_raw(holder.l_pid), report.map_or(Phase::Booting, |report| report.phase))
         })
@@ -165,7 +165,9 @@ impl Folder {
         let found = directory.symlink_metadata().at(&directory)?;
         if found.uid() != geteuid().as_raw() || found.mode() != libc::S_IFDIR | 0o700 {
             let directory = directory.display();
-            return Err(SandboxError::Provider(format!("{directory} is not yours alone; remove it")));
+            return Err(SandboxError::Provider(format!(
+                "{directory} is not yours alone; remove it"
+            )));
         }
         Ok(directory)
     }

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Result, config::{self, Config, words, wrong}, plan::{NAME, is_name}};
+use super::{
+    Result,
+    config::{self, Config, words, wrong},
+    plan::{NAME, is_name},
+};
 
 const ENTRY_POINT: &str = "guestd-sandbox";
 const MOST_TASKS: usize = 256;
@@ -38,7 +42,9 @@ impl<'a> Graph<'a> {
                 return refuse("key", "another task has this key; rename one");
             } else if by_key.len() > MOST_TASKS {
                 return refuse("key", &format!("there are over {MOST_TASKS} tasks; merge some"));
-            } else if task.run.as_ref().is_some_and(|run| !run.value.trim().is_empty()) == task.call.is_some() {
+            } else if task.run.as_ref().is_some_and(|run| !run.value.trim().is_empty())
+                == task.call.is_some()
+            {
                 return refuse("run", "give the task either `run` or `call`");
             } else if task.with.is_some() && task.call.is_none() {
                 return refuse("with", "only a task with `call` takes this");
@@ -70,12 +76,18 @@ impl<'a> Graph<'a> {
         trail.push(&task.key.value);
         for key in words(&task.uses) {
             if let Some(start) = trail.iter().position(|earlier| earlier == key) {
-                let why = format!("{} -> {key} is a cycle; drop one `use`", trail[start..].join(" -> "));
+                let why =
+                    format!("{} -> {key} is a cycle; drop one `use`", trail[start..].join(" -> "));
                 return Err(wrong(self.config, task, "use", why));
             }
             let used = self.by_key.get(&**key).ok_or_else(|| {
                 let keys = self.by_key.keys().copied().collect::<Vec<_>>().join(", ");
-                wrong(self.config, task, "use", format!("no task has the key {key:?}; there are {keys}"))
+                wrong(
+                    self.config,
+                    task,
+                    "use",
+                    format!("no task has the key {key:?}; there are {keys}"),
+                )
             })?;
             self.visit(used, trail, order)?;
         }

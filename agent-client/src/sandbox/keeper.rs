@@ -49,11 +49,14 @@ pub fn detach() {
     let _ = setsid();
     for entry in fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten() {
         let info = fs::read_to_string(entry.path()).unwrap_or_default();
-        let flags = info.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+        let flags = info
+            .lines()
+            .find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
         // All that we have opened ourselves closes at exec.
-        if let (Ok(fd @ 3..), Some(0)) =
-            (entry.file_name().to_string_lossy().parse::<i32>(), flags.map(|flags| flags & O_CLOEXEC))
-        {
+        if let (Ok(fd @ 3..), Some(0)) = (
+            entry.file_name().to_string_lossy().parse::<i32>(),
+            flags.map(|flags| flags & O_CLOEXEC),
+        ) {
             let _ = close(fd);
         }
     }
@@ -78,7 +81,8 @@ impl Sandbox {
     fn keep(&self) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.at(&self.folder.0)?;
-        let mut terminate = runtime.block_on(async { signal(SignalKind::terminate()) }).at(&self.folder.0)?;
+        let mut terminate =
+            runtime.block_on(async { signal(SignalKind::terminate()) }).at(&self.folder.0)?;
         let Some(_claim) = self.folder.claim()? else { return Ok(()) };
         let mut provider = provider::named(&self.record.provider, &self.all)?;
         if self.folder.last_report().is_some() {
@@ -104,7 +108,12 @@ impl Sandbox {
     }
 
     /// Returns when it is time to stop.
-    async fn watch(&self, client: &Client, endpoint: &Endpoint, provider: &mut dyn Provider) -> Result<()> {
+    async fn watch(
+        &self,
+        client: &Client,
+        endpoint: &Endpoint,
+        provider: &mut dyn Provider,
+    ) -> Result<()> {
         self.folder.report(Phase::Up(endpoint.clone()))?;
         say(&Word::Up);
         let (mut asked, mut answered) = (Instant::now(), Instant::now());

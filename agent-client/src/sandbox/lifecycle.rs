@@ -45,7 +45,8 @@ impl Sandbox {
             State::Running | State::Starting => return Ok(()),
             State::Stopped | State::Stopping => {}
         }
-        let mut command = self.guestctl(["start", "--wait", "--detach", "--id", self.id()], "start.log")?;
+        let mut command =
+            self.guestctl(["start", "--wait", "--detach", "--id", self.id()], "start.log")?;
         command.current_dir(project.tree.root()).stdout(Stdio::null());
         let mut child = command.spawn().at(&self.all.guestctl)?;
         while matches!(self.state(), State::Stopped | State::Stopping) {
@@ -105,7 +106,10 @@ impl Sandbox {
         let (lock, mut since) = (self.folder.change_lock()?, Some(Instant::now()));
         while lock.try_lock().is_err() {
             if since.take_if(|since| since.elapsed() > QUIET_WAIT).is_some() {
-                self.all.note(&format!("waiting for another guestctl that is busy with {}", self.name()));
+                self.all.note(&format!(
+                    "waiting for another guestctl that is busy with {}",
+                    self.name()
+                ));
             }
             nudge();
             sleep(POLL).await;
@@ -156,7 +160,9 @@ impl Sandbox {
                     return Ok(endpoint.client()?.wait_for_agent(AGENT_WAIT).connect().await?);
                 }
                 Some(_) => sleep(POLL).await,
-                None if std::mem::replace(&mut has_tried, true) => return Err(SandboxError::Interrupted),
+                None if std::mem::replace(&mut has_tried, true) => {
+                    return Err(SandboxError::Interrupted);
+                }
                 None => {
                     let sandbox = self.clone();
                     unblock(move || sandbox.start_keeper()).await?;
@@ -185,14 +191,18 @@ impl Sandbox {
         work: impl FnOnce(&mut dyn provider::Provider, &Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let sandbox = Self { record: self.folder.load()?, ..self.clone() };
-        unblock(move || work(&mut *provider::named(&sandbox.record.provider, &sandbox.all)?, &sandbox)).await
+        unblock(move || {
+            work(&mut *provider::named(&sandbox.record.provider, &sandbox.all)?, &sandbox)
+        })
+        .await
     }
 
     /// Blocks until the keeper has said how the boot went.
     fn start_keeper(&self) -> Result<()> {
         let arguments = [OsStr::new("keep"), self.folder.0.as_os_str()];
         let mut command = self.guestctl(arguments, "keeper.log")?;
-        let mut keeper = command.current_dir("/").stdout(Stdio::piped()).spawn().at(&self.all.guestctl)?;
+        let mut keeper =
+            command.current_dir("/").stdout(Stdio::piped()).spawn().at(&self.all.guestctl)?;
         let lines = BufReader::new(keeper.stdout.take().expect("piped")).lines();
         reap_later(keeper);
         for line in lines.map_while(std::io::Result::ok) {
@@ -207,7 +217,11 @@ impl Sandbox {
     }
 
     /// `guestctl sandbox` with these arguments, and its stderr in the file `log`.
-    fn guestctl(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>, log: &str) -> Result<Command> {
+    fn guestctl(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+        log: &str,
+    ) -> Result<Command> {
         let (mut command, log) = (Command::new(&self.all.guestctl), self.folder.file(log));
         command.arg("sandbox").args(arguments).env("GUESTD_HOME", self.all.home());
         command.stdin(Stdio::null()).stderr(File::create(&log).at(log)?);

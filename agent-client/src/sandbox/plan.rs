@@ -43,7 +43,11 @@ impl Plan {
         let timeout = [Duration::from_secs(1), DEFAULT_TIMEOUT, most.timeout].map(Span);
         let hardware = Hardware {
             image: image(&config)?,
-            cpus: amounts.read("resources.cpus", &asked.cpus, [1, DEFAULT_CPUS, most.cpus.get()])?,
+            cpus: amounts.read(
+                "resources.cpus",
+                &asked.cpus,
+                [1, DEFAULT_CPUS, most.cpus.get()],
+            )?,
             memory_bytes: amounts.read("resources.memory", &asked.memory, memory)?.as_u64(),
             disk_bytes: amounts.read("resources.disk", &asked.disk, disk)?.as_u64(),
             has_network: has_network(&config)?,
@@ -77,7 +81,9 @@ fn image(config: &Config) -> Result<String> {
     match &config.base.image {
         None => Ok(DEFAULT_IMAGE.into()),
         Some(name) if is_name(&name.value) => Ok(name.value.clone()),
-        Some(name) => Err(config.mistake(name, "base.image", "give a name from `guestctl image list`")),
+        Some(name) => {
+            Err(config.mistake(name, "base.image", "give a name from `guestctl image list`"))
+        }
     }
 }
 
@@ -109,7 +115,9 @@ impl Amounts<'_> {
                 key.trim_start_matches("resources."),
                 self.settings.file.display()
             ),
-            Ok(amount) if amount < least => format!("{amount} is too little; give at least {least}"),
+            Ok(amount) if amount < least => {
+                format!("{amount} is too little; give at least {least}")
+            }
             Ok(amount) => return Ok(amount),
             Err(_) => format!("cannot read {:?}; write it like {default}", asked.value),
         };

@@ -43,7 +43,9 @@ impl Sandboxes {
         // Without a repository to stop at, another user's directory could be anywhere above.
         let is_ours = |above: &&Path| match tree.is_repository() {
             true => above.starts_with(tree.root()),
-            false => *above == here || above.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw()),
+            false => {
+                *above == here || above.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw())
+            }
         };
         let given = config.map(|config| here.join(config)).filter(|file| file.is_file());
         let (top, file) = match (given, config_directory) {
@@ -58,7 +60,9 @@ impl Sandboxes {
                 |directory| directory.display().to_string(),
             );
             let name = name.display();
-            SandboxError::Config(format!("there is no {name} in {place}; `guestctl sandbox init` makes one"))
+            SandboxError::Config(format!(
+                "there is no {name} in {place}; `guestctl sandbox init` makes one"
+            ))
         })?;
         if let Some(top) = top.filter(|_| !tree.is_repository()) {
             tree = tree.widened_to(top)?;

@@ -54,7 +54,8 @@ impl Sandboxes {
         }
         self.trim_cache().await?;
         let _lock = self.lock().await?;
-        let mut left_over = entries(&self.directory()).into_iter().filter(|(path, _)| is_hidden(path));
+        let mut left_over =
+            entries(&self.directory()).into_iter().filter(|(path, _)| is_hidden(path));
         left_over.try_for_each(|(path, _)| remove_tree(&path))
     }
 }
@@ -79,7 +80,9 @@ impl Sandbox {
         if self.folder.is_changing() || self.folder.use_lock()?.try_lock().is_err() {
             return Ok(true);
         }
-        let Some((_, super::folder::Phase::Up(endpoint))) = self.folder.keeper() else { return Ok(false) };
+        let Some((_, super::folder::Phase::Up(endpoint))) = self.folder.keeper() else {
+            return Ok(false);
+        };
         let client = endpoint.client()?.reconnect_timeout(Duration::ZERO).connect_lazily()?;
         Ok(idle_time(&client).await.map_or(true, |idle| idle.is_zero()))
     }

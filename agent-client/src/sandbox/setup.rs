@@ -41,7 +41,9 @@ impl Sandbox {
     /// With the lock held: makes the sandbox from nothing, or from the cache.
     pub(super) async fn set_up(&self, project: &Project, head_only: bool) -> Result<Client> {
         let mut setup = Setup::new(self, project, head_only)?;
-        setup.check_secrets(&setup.plan.tasks.steps.iter().filter(|step| !step.is_cached).collect::<Vec<_>>())?;
+        setup.check_secrets(
+            &setup.plan.tasks.steps.iter().filter(|step| !step.is_cached).collect::<Vec<_>>(),
+        )?;
         let made = setup.make().await;
         let made = setup.conclude(made);
         if made.is_err() {
@@ -51,7 +53,12 @@ impl Sandbox {
     }
 
     /// Pushes the tree, and runs the tasks whose definition or files have changed.
-    pub(super) async fn refresh(&self, client: &Client, project: &Project, options: Options) -> Result<Option<Session>> {
+    pub(super) async fn refresh(
+        &self,
+        client: &Client,
+        project: &Project,
+        options: Options,
+    ) -> Result<Option<Session>> {
         let plan = project.plan(&self.all)?;
         let mut guest = Guest::open(client.clone(), project, plan, options).await?;
         let files = match &mut guest.session {
@@ -82,7 +89,12 @@ impl Sandbox {
 }
 
 impl Guest {
-    async fn open(client: Client, project: &Project, plan: &Plan, options: Options) -> Result<Self> {
+    async fn open(
+        client: Client,
+        project: &Project,
+        plan: &Plan,
+        options: Options,
+    ) -> Result<Self> {
         let mut session = None;
         if plan.tasks.syncs_git.is_some() {
             let options = Options { directory: Some(plan.tasks.directory.clone()), ..options };
@@ -123,13 +135,16 @@ impl<'a> Setup<'a> {
         sandbox.unmake().await?;
         self.log.note(&format!("making sandbox {} ({})", sandbox.name(), self.record.provider));
         plan.tasks.notes.iter().for_each(|note| self.log.note(note));
-        (self.record.hardware, self.record.idle_timeout) = (plan.hardware.clone(), plan.idle_timeout);
-        (self.record.tasks, self.record.apps, self.record.is_made) = (<_>::default(), <_>::default(), true);
+        (self.record.hardware, self.record.idle_timeout) =
+            (plan.hardware.clone(), plan.idle_timeout);
+        (self.record.tasks, self.record.apps, self.record.is_made) =
+            (<_>::default(), <_>::default(), true);
         self.save()?;
         let disk = sandbox.with_provider(|provider, sandbox| provider.create(sandbox)).await?;
         self.record.image_id = disk.as_ref().map(|disk| disk.image_id.clone());
 
-        let (cached, rest): (Vec<_>, Vec<_>) = plan.tasks.steps.iter().partition(|step| step.is_cached);
+        let (cached, rest): (Vec<_>, Vec<_>) =
+            plan.tasks.steps.iter().partition(|step| step.is_cached);
         let disk = disk.filter(|_| cached.iter().any(|step| step.source.is_some()));
         let mut guest = self.run_cached(&cached, disk).await?;
         for step in rest {
@@ -153,7 +168,11 @@ impl<'a> Setup<'a> {
                 None => Listing::default(),
             };
             if let Some(done) = all.thaw(&self.record, &self.plan.tasks, &files, disk).await? {
-                let keys: Vec<_> = steps.iter().filter(|step| step.source.is_some()).map(|step| &*step.key).collect();
+                let keys: Vec<_> = steps
+                    .iter()
+                    .filter(|step| step.source.is_some())
+                    .map(|step| &*step.key)
+                    .collect();
                 self.log.note(&format!("from the cache: {}", keys.join(", ")));
                 self.record.tasks = done;
                 let client = sandbox.boot().await?;
@@ -191,7 +210,8 @@ impl<'a> Setup<'a> {
     }
 
     async fn open(&self, client: Client) -> Result<Guest> {
-        let options = Options { label: "the sandbox's setup".into(), adopt: true, ..Options::default() };
+        let options =
+            Options { label: "the sandbox's setup".into(), adopt: true, ..Options::default() };
         Guest::open(client, self.project, self.plan, options).await
     }
 
@@ -206,24 +226,35 @@ impl<'a> Setup<'a> {
         let mut inputs = [(); 2].map(|()| step.inputs(&Listing::default()));
         if let Some(source) = &step.source {
             let no_files = Vec::new();
-            self.push(guest, if step.is_clone { Some(&no_files) } else { step.filter.as_ref() }).await?;
+            self.push(guest, if step.is_clone { Some(&no_files) } else { step.filter.as_ref() })
+                .await?;
             self.execute(guest, step, source).await?;
             if let (Some(session), Some(_)) = (&mut guest.session, &step.filter) {
                 inputs = [step.inputs(&session.pushed()), step.inputs(&session.changed().await?)];
             }
         }
-        self.record.tasks.insert(step.key.clone(), Done { definition: step.definition.clone(), inputs });
+        self.record
+            .tasks
+            .insert(step.key.clone(), Done { definition: step.definition.clone(), inputs });
         self.save()
     }
 
     async fn execute(&mut self, guest: &Guest, step: &Step, source: &str) -> Result<()> {
         let workspace = workspace(&guest.client, self.plan).await?;
-        let cwd = if step.is_clone { guest.client.info().await?.workdir } else { workspace.clone() };
+        let cwd =
+            if step.is_clone { guest.client.info().await?.workdir } else { workspace.clone() };
         // As in a CI script, the first line that fails ends the task.
-        let command = Command::source(if source.trim().contains('\n') { format!("set -e; {source}") } else { source.into() });
-        let command = command.cwd(cwd).merge_output().label(TASK_LABEL, &step.key).kill_on_lease_expiry();
-        let command = step.variables.apply(command.timeout(<_>::default()).max_output(0), &workspace);
-        let command = guest.session.iter().fold(command, |command, session| session.command(command));
+        let command = Command::source(if source.trim().contains('\n') {
+            format!("set -e; {source}")
+        } else {
+            source.into()
+        });
+        let command =
+            command.cwd(cwd).merge_output().label(TASK_LABEL, &step.key).kill_on_lease_expiry();
+        let command =
+            step.variables.apply(command.timeout(<_>::default()).max_output(0), &workspace);
+        let command =
+            guest.session.iter().fold(command, |command, session| session.command(command));
 
         self.log.begin_task(step, source);
         let mut execution = guest.client.run(command).await?;

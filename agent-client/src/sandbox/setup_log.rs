@@ -71,7 +71,8 @@ impl SetupLog {
 
     pub fn begin_task(&mut self, step: &Step, source: &str) {
         for (_, value) in step.variables.secret_values() {
-            self.secrets.extend(value.lines().map(str::trim).filter(|it| !it.is_empty()).map(Into::into));
+            self.secrets
+                .extend(value.lines().map(str::trim).filter(|it| !it.is_empty()).map(Into::into));
         }
         self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let mut lines = source.trim().lines();

@@ -35,10 +35,9 @@ pub fn write_starter(root: &Path, directory: Option<&Path>) -> Result<PathBuf> {
     fs::create_dir_all(&directory).at(&directory)?;
     let path = directory.join(CONFIG_FILE);
     match File::create_new(&path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(SandboxError::Config(format!(
-            "{} exists already; edit it, or remove it to start over",
-            path.display()
-        ))),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(SandboxError::Config(
+            format!("{} exists already; edit it, or remove it to start over", path.display()),
+        )),
         file => {
             file.and_then(|mut file| file.write_all(starter.text().as_bytes())).at(&path)?;
             Ok(path)
@@ -52,7 +51,9 @@ fn ignoring(directory: &str) -> String {
 }
 
 fn apt(program: &str, packages: &str) -> String {
-    format!("command -v {program} || {{ sudo apt-get -qq update && sudo apt-get -qqy install {packages}; }}")
+    format!(
+        "command -v {program} || {{ sudo apt-get -qq update && sudo apt-get -qqy install {packages}; }}"
+    )
 }
 
 impl Starter {
@@ -62,19 +63,23 @@ impl Starter {
         self.tasks += &format!("  - key: {key}\n    use: {uses}\n    run: |\n");
         self.tasks.extend(lines.iter().map(|line| format!("      {line}\n")));
         if let Some(filter) = filter {
-            self.tasks += &format!("    filter: {}\n", json!(filter).to_string().replace(',', ", "));
+            self.tasks +=
+                &format!("    filter: {}\n", json!(filter).to_string().replace(',', ", "));
         }
         self.keys.push(key);
     }
 
     fn node(&mut self, root: &Path) {
         let Ok(text) = fs::read_to_string(root.join("package.json")) else { return };
-        let package: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+        let package: Value =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
         let has = |name| root.join(name).exists();
         let (manager, install, lockfile) = match () {
             () if has("pnpm-lock.yaml") => ("npx --yes pnpm", "install", "pnpm-*.yaml"),
             () if has("yarn.lock") => ("npx --yes yarn", "install", "yarn.lock"),
-            () if has("package-lock.json") => ("npm", "ci --no-audit --no-fund", "package-lock.json"),
+            () if has("package-lock.json") => {
+                ("npm", "ci --no-audit --no-fund", "package-lock.json")
+            }
             () => ("npm", "install --no-audit --no-fund", "package-lock.json"),
         };
         let filter = ["**/package.json", lockfile, ".npmrc", ".yarnrc*", ".yarn", "patches"];
@@ -85,26 +90,39 @@ impl Starter {
         let lines = [&*format!("{manager} {install}"), &ignoring("node_modules")];
         self.task("node", &lines, Some(if needs_tree { &["**"] } else { filter }));
         self.programs.push("node_modules/.bin");
-        self.dev_server = package["scripts"]["dev"].is_string().then(|| format!("{manager} run dev"));
+        self.dev_server =
+            package["scripts"]["dev"].is_string().then(|| format!("{manager} run dev"));
     }
 
     fn python(&mut self, root: &Path) {
-        let has = |name| root.join(name).exists();
-        let lists = ["requirements.txt", "requirements-dev.txt"].into_iter().filter(|name| has(name));
+        let has = |name: &str| root.join(name).exists();
+        let lists =
+            ["requirements.txt", "requirements-dev.txt"].into_iter().filter(|name| has(name));
         let lists: String = lists.map(|name| format!(" -r {name}")).collect();
         let project = fs::read_to_string(root.join("pyproject.toml")).unwrap_or_default();
         let project: toml::Table = toml::from_str(&project).unwrap_or_default();
-        let is_package = project.contains_key("project") || project.contains_key("build-system") || has("setup.py");
+        let is_package = project.contains_key("project")
+            || project.contains_key("build-system")
+            || has("setup.py");
         if lists.is_empty() && !is_package {
             return;
         }
         let (ignore, install) = (ignoring(".venv"), format!(".venv/bin/pip install{lists}"));
         let lines = ["python3 -m venv .venv", &ignore, &install];
-        self.task("python", &lines[..if lists.is_empty() { 2 } else { 3 }], Some(&["requirements*"]));
+        self.task(
+            "python",
+            &lines[..if lists.is_empty() { 2 } else { 3 }],
+            Some(&["requirements*"]),
+        );
         if is_package {
             let extras = project.get("project").and_then(|it| it.get("optional-dependencies"));
-            let wanted = ["dev", "test", "tests"].into_iter().filter(|name| extras.is_some_and(|it| it.get(name).is_some()));
-            let install = format!(".venv/bin/pip install --editable '.[{}]'", wanted.collect::<Vec<_>>().join(","));
+            let wanted = ["dev", "test", "tests"]
+                .into_iter()
+                .filter(|name| extras.is_some_and(|it| it.get(name).is_some()));
+            let install = format!(
+                ".venv/bin/pip install --editable '.[{}]'",
+                wanted.collect::<Vec<_>>().join(",")
+            );
             let filter = ["pyproject.toml", "setup.*", "README*", "LICENSE*", "**/__init__.py"];
             self.task("package", &[&install.replace("[]", "")], Some(&filter));
         }
@@ -114,10 +132,18 @@ impl Starter {
     fn others(&mut self, root: &Path) {
         let has = |name| root.join(name).exists();
         if has("Cargo.toml") {
-            self.task("rust", &[&apt("cargo", "build-essential cargo"), &ignoring("target")], Some(&[]));
+            self.task(
+                "rust",
+                &[&apt("cargo", "build-essential cargo"), &ignoring("target")],
+                Some(&[]),
+            );
         }
         if has("go.mod") {
-            self.task("go", &[&apt("go", "golang-go"), "go mod download"], Some(&["go.mod", "go.sum"]));
+            self.task(
+                "go",
+                &[&apt("go", "golang-go"), "go mod download"],
+                Some(&["go.mod", "go.sum"]),
+            );
         }
         if has("Makefile") && self.keys.is_empty() {
             self.task("tools", &[&apt("make", "build-essential")], Some(&[]));

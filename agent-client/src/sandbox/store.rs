@@ -134,7 +134,11 @@ impl Sandboxes {
 
     /// The sandbox of `project` with `provider`, or with the user's default one. A new one is
     /// stopped, and [`Sandbox::enter`] sets it up.
-    pub async fn find_or_create(&self, project: &Project, provider: Option<&str>) -> Result<Sandbox> {
+    pub async fn find_or_create(
+        &self,
+        project: &Project,
+        provider: Option<&str>,
+    ) -> Result<Sandbox> {
         let provider = self.provider_name(provider);
         project.plan(self)?;
         if let Some(found) = self.usable(project, &provider) {
@@ -151,7 +155,12 @@ impl Sandboxes {
     }
 
     /// Makes a record, unless another process has just made the same.
-    pub(super) async fn create(&self, project: &Project, provider: &str, is_reset: bool) -> Result<Sandbox> {
+    pub(super) async fn create(
+        &self,
+        project: &Project,
+        provider: &str,
+        is_reset: bool,
+    ) -> Result<Sandbox> {
         let _lock = self.lock().await?;
         if let Some(found) = self.usable(project, provider) {
             return Ok(found);
@@ -182,7 +191,8 @@ impl Sandboxes {
     pub(super) async fn lock(&self) -> Result<File> {
         let directory = self.directory();
         make_private(&directory)?;
-        let lock = move || File::open(&directory).and_then(|it| it.lock().map(|()| it)).at(directory);
+        let lock =
+            move || File::open(&directory).and_then(|it| it.lock().map(|()| it)).at(directory);
         Ok(unblock(lock).await?)
     }
 
@@ -215,7 +225,11 @@ impl Sandboxes {
     fn free_name(&self, project: &Project) -> String {
         let tree = project.tree.root().file_name().unwrap_or_default().to_string_lossy();
         let config = project.config.file_stem().unwrap_or_default().to_string_lossy();
-        let parts = [&*tree, project.tree.branch().unwrap_or_default(), config.trim_start_matches("sandbox")];
+        let parts = [
+            &*tree,
+            project.tree.branch().unwrap_or_default(),
+            config.trim_start_matches("sandbox"),
+        ];
         let words = parts.iter().flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric()));
         let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
         name.truncate(NAME_CHARACTERS);

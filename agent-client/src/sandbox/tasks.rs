@@ -57,7 +57,8 @@ pub struct Variables {
 impl Variables {
     /// Adds those that `command` does not set itself. `{workspace}` stands for `workspace`.
     pub fn apply(&self, mut command: Command, workspace: &str) -> Command {
-        let plain = self.env.iter().map(|(name, value)| (name, value.replace("{workspace}", workspace)));
+        let plain =
+            self.env.iter().map(|(name, value)| (name, value.replace("{workspace}", workspace)));
         for (name, value) in self.secret_values().chain(plain) {
             command.0.env.entry(name.clone()).or_insert(value);
         }
@@ -150,14 +151,20 @@ impl Tasks {
         for task in config.tasks.iter().filter(|task| task.key.value != entry.key.value) {
             if !order.iter().any(|used| used.key.value == task.key.value) {
                 let key = &task.key.value;
-                tasks.notes.push(format!("task {key} does not run: the entry point does not use it"));
+                tasks
+                    .notes
+                    .push(format!("task {key} does not run: the entry point does not use it"));
             }
         }
         tasks.settle();
         Ok(tasks)
     }
 
-    fn place_clones(&mut self, config: &Config, clones: Vec<(&config::Task, String)>) -> Result<()> {
+    fn place_clones(
+        &mut self,
+        config: &Config,
+        clones: Vec<(&config::Task, String)>,
+    ) -> Result<()> {
         for (task, path) in &clones {
             if self.syncs_git.is_none() {
                 self.directory.clone_from(&clones[0].1);
@@ -188,7 +195,8 @@ impl Tasks {
         let mut needed = BTreeSet::new();
         for step in self.steps.iter_mut().rev() {
             let is_remote = step.is_clone && step.source.is_some();
-            step.is_cached = cached.contains(&step.key) && (!is_remote || needed.contains(&step.key));
+            step.is_cached =
+                cached.contains(&step.key) && (!is_remote || needed.contains(&step.key));
             if step.is_cached {
                 needed.extend(step.uses.iter().cloned());
             }
@@ -217,4 +225,3 @@ fn variables(
     }
     Ok(Variables { env: task.env.clone(), secrets })
 }
-

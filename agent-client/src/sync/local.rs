@@ -8,8 +8,8 @@ use std::{
 use guestd_worktree::{At, path};
 
 use super::{
-    Backup, Listing, Result, TreePath, backups, git::Repository, source::Source, store::Store, unblock,
-    unignored::FormerRules,
+    Backup, Listing, Result, TreePath, backups, git::Repository, source::Source, store::Store,
+    unblock, unignored::FormerRules,
 };
 
 /// A git work tree, or a plain directory, and the place in it where commands start.

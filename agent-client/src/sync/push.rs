@@ -45,7 +45,13 @@ pub struct Push {
 
 impl Default for Push {
     fn default() -> Self {
-        Self { head_only: false, only: Vec::new(), git: true, keep_changes: false, leave_alone: Vec::new() }
+        Self {
+            head_only: false,
+            only: Vec::new(),
+            git: true,
+            keep_changes: false,
+            leave_alone: Vec::new(),
+        }
     }
 }
 
@@ -342,12 +348,18 @@ fn rules_for_guest(source: &Source, scan: &Scan, leave_alone: &[String]) -> Igno
     });
     let mut global = source.rules.global.to_vec();
     for directory in leave_alone {
-        global.extend(b"\n/".iter().copied().chain(directory.bytes().flat_map(|byte| match byte {
-            b'/' => vec![byte],
-            _ => vec![b'\\', byte],
-        })));
+        global.extend(b"\n/".iter().copied().chain(directory.bytes().flat_map(
+            |byte| match byte {
+                b'/' => vec![byte],
+                _ => vec![b'\\', byte],
+            },
+        )));
     }
-    IgnoreRules { global: global.into(), directories: directories.collect(), ..source.rules.clone() }
+    IgnoreRules {
+        global: global.into(),
+        directories: directories.collect(),
+        ..source.rules.clone()
+    }
 }
 
 /// Whether git's index has `entry` as the content of `path`.

@@ -79,8 +79,15 @@ impl Session {
             .to_string_lossy()
             .into();
         let (label, adopt) = (options.label.clone(), options.adopt);
-        let syncer =
-            Syncer { local: tree, link, label, adopt, agreed: None, pushed: Manifest::default(), report: Report::default() };
+        let syncer = Syncer {
+            local: tree,
+            link,
+            label,
+            adopt,
+            agreed: None,
+            pushed: Manifest::default(),
+            report: Report::default(),
+        };
         Ok(Self {
             client: client.clone(),
             options,
@@ -133,8 +140,7 @@ impl Session {
     /// Ends the turn without a pull, once the guest's disk holds everything. The next push from
     /// this tree brings the changes so far back, even after a restart.
     pub async fn leave(mut self) -> Result<Report> {
-        self.step(Syncer::leave)
-        .await?;
+        self.step(Syncer::leave).await?;
         Ok(self.take_report())
     }
 

@@ -46,7 +46,10 @@ impl Command {
         let command = self.clone();
         tokio::spawn(async move {
             let _ = timeout(LAUNCH_WAIT, command.launched()).await;
-            end_tree(&command.tree, grace).await;
+            match &command.snippet {
+                Some(snippet) => snippet.end(grace).await,
+                None => end_tree(&command.tree, grace).await,
+            }
         })
     }
 }
@@ -77,7 +80,10 @@ impl Agent {
             if let Some(command) = &found.live {
                 let _ = timeout(LAUNCH_WAIT, command.launched()).await;
             }
-            tree.signal(signal);
+            match found.live.as_ref().and_then(|command| command.snippet.as_ref()) {
+                Some(snippet) => snippet.signal(signal).await,
+                None => tree.signal(signal),
+            }
             return Ok(KillResponse { record: Some(found.stored.record), survivors: Vec::new() });
         }
 

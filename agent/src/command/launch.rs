@@ -1,8 +1,15 @@
 //! From an admitted request to a process. All of it may block, so it runs off the event loop.
 
-use std::{path::PathBuf, sync::Arc, time::SystemTime};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
 
-use guestd_proto::v1::{Record, Status};
+use guestd_proto::{
+    random_u64,
+    v1::{Record, Status},
+};
 use nix::errno::Errno;
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
@@ -13,6 +20,7 @@ use super::{
 };
 use crate::{
     agent::Agent,
+    context::{self, Prepared, Snippet},
     error::{Doing, Result},
     history::Stored,
     output::{Log, STDERR, STDOUT},
@@ -36,6 +44,9 @@ struct Program {
 
 /// An error means that nothing ran and no record was made.
 pub fn launch(reservation: Reservation, request: Request) -> Result<(Found, Supervisor)> {
+    if !request.run.context.is_empty() {
+        return launch_snippet(reservation, request);
+    }
     let agent = reservation.agent.clone();
     let tree = agent.trees.create(&request.limits)?;
     launch_in(&agent, &tree, reservation, request)
@@ -56,6 +67,55 @@ fn launch_in(
             Some(_) => "open a terminal (is /dev/pts mounted?)",
             None => "make pipes",
         })?;
+    let described = Record {
+        runtime: program.runtime.clone(),
+        user: setting.user.name.clone(),
+        cwd: setting.cwd.to_string_lossy().into(),
+        ..Record::default()
+    };
+    let saved = program.script.as_ref().and_then(Script::saved);
+    let (found, mut supervisor) = enrol(reservation, &request, tree, ours, described, saved, None)?;
+
+    let terminal = run.terminal.is_some();
+    let child = match &program.path {
+        Some(path) => setting.spawn(tree, path, &program.argv, theirs.stdio(), terminal),
+        None => Err(SpawnError { step: SpawnError::EXEC, errno: Errno::ENOENT }),
+    };
+    if let Ok(child) = &child {
+        tree.set_leader(child.pid());
+    }
+    supervisor.child = Some(child.map_err(|error| (error.errno, explain(error, &program))));
+    // A terminal with no open end reads as ended, though the command may open it again.
+    supervisor.terminal = terminal.then_some(theirs);
+    supervisor.script = program.script;
+    Ok((found, supervisor))
+}
+
+fn launch_snippet(reservation: Reservation, request: Request) -> Result<(Found, Supervisor)> {
+    let Prepared { described, ours, snippet, turn } =
+        context::prepare(&reservation.agent, &request)?;
+    let no_tree = reservation.agent.trees.find(random_u64());
+    let (found, mut supervisor) =
+        enrol(reservation, &request, &no_tree, ours, described, None, Some(snippet))?;
+    match turn {
+        Ok(turn) => supervisor.turn = Some(turn),
+        Err(failure) => supervisor.child = Some(Err(failure)),
+    }
+    Ok((found, supervisor))
+}
+
+/// Makes the log and the record. They come first: a crash must not leave a command that ran and
+/// that no one knows of.
+fn enrol(
+    reservation: Reservation,
+    request: &Request,
+    tree: &Arc<Tree>,
+    ours: stdio::Ours,
+    described: Record,
+    saved_script: Option<&Path>,
+    snippet: Option<Snippet>,
+) -> Result<(Found, Supervisor)> {
+    let (agent, run) = (reservation.agent.clone(), &request.run);
     let outputs = [(Some(ours.stdout), STDOUT), (ours.stderr, STDERR)];
     let pumps = outputs.into_iter().filter_map(|(fd, channel)| Some(Pump::new(fd?, channel)));
     let pumps = pumps.collect::<Result<_, _>>().doing("watch the output")?;
@@ -66,13 +126,13 @@ fn launch_in(
         stdin: Stdin::new(ours.stdin, run).doing("watch stdin")?,
         log: Log::create(&agent.logs, tree.key, request.cap),
         tree: tree.clone(),
+        snippet,
         leases: Leases::new(request.lease, run.kill_on_lease_expiry.then_some(kill_grace)),
         phase: watch::Sender::new(Phase::Launching),
         ending: Mutex::new(None),
     });
 
-    // The record comes first: a crash must not leave a command that ran and that no one knows of.
-    let mut stored = first_record(&command, &request, &setting, &program);
+    let mut stored = first_record(&command, request, described, saved_script);
     {
         let mut registry = agent.registry.lock();
         stored.record.sequence = registry.history.next_sequence();
@@ -81,26 +141,17 @@ fn launch_in(
     }
     drop(reservation);
 
-    let started = Instant::now();
-    let terminal = run.terminal.is_some();
-    let child = match &program.path {
-        Some(path) => setting.spawn(tree, path, &program.argv, theirs.stdio(), terminal),
-        None => Err(SpawnError { step: SpawnError::EXEC, errno: Errno::ENOENT }),
-    };
-    if let Ok(child) = &child {
-        tree.set_leader(child.pid());
-    }
     let found = Found { stored: stored.clone(), live: Some(command.clone()) };
     let supervisor = Supervisor {
-        agent: agent.clone(),
+        agent,
         command,
         stored,
-        child: Some(child.map_err(|error| (error.errno, explain(error, &program)))),
+        child: None,
+        turn: None,
         pumps,
-        // A terminal with no open end reads as ended, though the command may open it again.
-        terminal: terminal.then_some(theirs),
-        script: program.script,
-        started,
+        terminal: None,
+        script: None,
+        started: Instant::now(),
         timeout: request.timeout,
     };
     Ok((found, supervisor))
@@ -110,16 +161,7 @@ fn launch_in(
 fn prepare(setting: &mut Setting<'_>, tree: &Tree, request: &Request) -> Result<Program> {
     let (agent, run) = (setting.agent, &request.run);
     let runtime = run.argv.is_empty().then(|| agent.runtimes.find(&run.runtime)).transpose()?;
-    setting.check_directory()?;
-    setting.no_new_privileges = run.no_new_privileges;
-    if run.terminal.is_some() {
-        setting.env.extend([("TERM", "xterm-256color")]);
-    }
-    if request.login {
-        setting.log_in(tree, runtime.is_some_and(|runtime| runtime.name == "SHELL"))?;
-        setting.env.extend(&agent.config.defaults.env);
-    }
-    setting.env.extend(&run.env);
+    setting.complete(tree, request, runtime)?;
 
     let Some(runtime) = runtime else {
         let path = setting.find(&run.argv[0]);
@@ -155,8 +197,8 @@ fn prepare(setting: &mut Setting<'_>, tree: &Tree, request: &Request) -> Result<
 fn first_record(
     command: &Command,
     request: &Request,
-    setting: &Setting<'_>,
-    program: &Program,
+    described: Record,
+    saved_script: Option<&Path>,
 ) -> Stored {
     let source = super::display(&request.run);
     let command_truncated = source.len() > PREVIEW_BYTES;
@@ -167,17 +209,15 @@ fn first_record(
         id: command.id.clone(),
         command: source[..source.floor_char_boundary(PREVIEW_BYTES)].to_owned(),
         command_truncated,
-        runtime: program.runtime.clone(),
-        user: setting.user.name.clone(),
-        cwd: setting.cwd.to_string_lossy().into(),
+        context: request.run.context.clone(),
         status: Status::Inprogress.into(),
         start_date: Some(SystemTime::now().into()),
         terminal: request.run.terminal.is_some(),
         max_output_bytes: request.cap,
         labels: request.run.labels.clone(),
-        ..Record::default()
+        ..described
     };
-    let saved = program.script.as_ref().and_then(|script| script.saved()?.file_name());
+    let saved = saved_script.and_then(Path::file_name);
     Stored {
         record,
         key: command.tree.key,

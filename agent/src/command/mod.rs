@@ -15,7 +15,7 @@ mod request;
 mod setting;
 mod start;
 mod stdin;
-mod stdio;
+pub mod stdio;
 mod supervise;
 
 use std::sync::Arc;
@@ -28,15 +28,18 @@ pub use attach::Attachment;
 pub use environment::{Environment, check_variable};
 pub use registry::Registry;
 pub use request::{Request, check_size, display};
+pub use setting::Setting;
 pub use stdin::StdinWriter;
 
-use crate::{output::Log, process::Tree};
+use crate::{context::Snippet, output::Log, process::Tree};
 
 /// What exists of a command while it runs, and for as long after as someone is attached.
 pub struct Command {
     id: String,
     log: Arc<Log>,
     tree: Arc<Tree>,
+    /// Set if it runs in a context. Its `tree` is then empty.
+    snippet: Option<Snippet>,
     stdin: stdin::Stdin,
     leases: lease::Leases,
     phase: watch::Sender<Phase>,

@@ -40,6 +40,7 @@ impl Request {
         check_program(&run)?;
         check_name("id", &run.id)?;
         check_name("lease_id", &run.lease_id)?;
+        check_name("context", &run.context)?;
         check_no_nul("cwd", &run.cwd)?;
         for (name, value) in &run.env {
             check_variable(name, value)?;

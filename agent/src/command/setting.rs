@@ -13,7 +13,7 @@ use std::{
 use guestd_proto::v1::RuntimeInfo;
 use nix::errno::Errno;
 
-use super::environment::Environment;
+use super::{Request, environment::Environment};
 use crate::{
     agent::Agent,
     error::{Error, Result, excerpt},
@@ -38,6 +38,27 @@ impl<'a> Setting<'a> {
         let mut env = Environment::of(&user);
         env.extend(&agent.config.defaults.env);
         Ok(Self { agent, user, cwd, env, no_new_privileges: false })
+    }
+
+    /// Applies the rest of `request`. Blocks.
+    pub fn complete(
+        &mut self,
+        tree: &Tree,
+        request: &Request,
+        runtime: Option<&Runtime>,
+    ) -> Result<()> {
+        let (agent, run) = (self.agent, &request.run);
+        self.check_directory()?;
+        self.no_new_privileges = run.no_new_privileges;
+        if run.terminal.is_some() {
+            self.env.extend([("TERM", "xterm-256color")]);
+        }
+        if request.login {
+            self.log_in(tree, runtime.is_some_and(|runtime| runtime.name == "SHELL"))?;
+            self.env.extend(&agent.config.defaults.env);
+        }
+        self.env.extend(&run.env);
+        Ok(())
     }
 
     pub fn check_directory(&self) -> Result<()> {

@@ -18,6 +18,7 @@ use tokio::{
 use super::{Command, Phase, kill::Ending, pump::Pump, stdio::Theirs};
 use crate::{
     agent::Agent,
+    context::Turn,
     history::Stored,
     process::{Child, Exit},
     runtime::Script,
@@ -33,6 +34,8 @@ pub struct Supervisor {
     pub stored: Stored,
     /// The first process, or why there is none.
     pub child: Option<Result<Child, (Errno, String)>>,
+    /// What a snippet has in the place of a first process.
+    pub turn: Option<Turn>,
     pub pumps: Vec<Pump>,
     pub terminal: Option<Theirs>,
     pub script: Option<Script>,
@@ -55,12 +58,32 @@ impl Supervisor {
             }
             None => {}
         }
+        if let Some(turn) = self.turn.take() {
+            Box::pin(self.watch_snippet(turn)).await;
+        }
         self.finish().await;
     }
 
     async fn watch(&mut self, child: Child) {
+        match self.see_out(child.wait()).await {
+            (Ok(exit), ending) => self.note_exit(&exit, ending),
+            (Err(error), _) => {
+                self.stored.record.set_outcome(Outcome::Lost);
+                self.stored.record.error = format!("cannot read its exit status: {error}");
+            }
+        }
+    }
+
+    async fn watch_snippet(&mut self, turn: Turn) {
+        let agent = self.agent.clone();
+        let (verdict, ending) = self.see_out(turn.take(&agent.contexts)).await;
+        verdict.note(&mut self.stored.record, ending.map(|ending| (ending.outcome, ending.cause)));
+    }
+
+    /// Waits for `exit` and the last of the output. Also gives what was ending the command.
+    async fn see_out<T>(&mut self, exit: impl Future<Output = T>) -> (T, Option<Ending>) {
         let command = self.command.clone();
-        let exit = self.attend(child.wait()).await;
+        let exit = self.attend(exit).await;
         let duration = self.started.elapsed();
         // A kill that comes after the exit does not change how the command ended.
         let ending = *command.ending.lock();
@@ -76,13 +99,7 @@ impl Supervisor {
         }
 
         self.stored.record.duration_ms = Some(duration.as_millis() as u64);
-        match exit {
-            Ok(exit) => self.note_exit(&exit, ending),
-            Err(error) => {
-                self.stored.record.set_outcome(Outcome::Lost);
-                self.stored.record.error = format!("cannot read its exit status: {error}");
-            }
-        }
+        (exit, ending)
     }
 
     /// Looks after the command's input, output and timeout until `event` happens.

@@ -61,9 +61,13 @@ impl Cgroup {
 
     pub fn usage(&self) -> Usage {
         Usage {
-            cpu: self.number("cpu.stat", "usage_usec ").map(Duration::from_micros),
+            cpu: self.cpu(),
             peak_memory_bytes: self.counts_memory.then(|| self.number("memory.peak", "")).flatten(),
         }
+    }
+
+    pub fn cpu(&self) -> Option<Duration> {
+        self.number("cpu.stat", "usage_usec ").map(Duration::from_micros)
     }
 
     pub fn had_oom_kill(&self) -> bool {

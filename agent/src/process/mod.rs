@@ -10,5 +10,6 @@ mod tree;
 
 pub use cgroup_root::CgroupRoot;
 pub use child::{Child, Exit};
+pub use scan::Process;
 pub use spawn::{Plan, SpawnError, spawn};
 pub use tree::{KILL_WAIT, Tree, Trees};

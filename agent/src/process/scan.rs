@@ -12,9 +12,9 @@ pub struct Process {
     pub pid: i32,
     pub name: String,
     pub state: String,
-    parent: i32,
+    pub parent: i32,
     session: i32,
-    start_time: u64,
+    pub start_time: u64,
     threads: u64,
 }
 

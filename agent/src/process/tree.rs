@@ -208,6 +208,10 @@ impl Tree {
         self.cgroup.as_ref().map(Cgroup::usage).unwrap_or_default()
     }
 
+    pub fn cpu(&self) -> Option<Duration> {
+        self.cgroup.as_ref()?.cpu()
+    }
+
     pub fn had_oom_kill(&self) -> bool {
         self.cgroup.as_ref().is_some_and(Cgroup::had_oom_kill)
     }
@@ -269,7 +273,7 @@ impl Tree {
             .collect()
     }
 
-    fn members(&self) -> Vec<i32> {
+    pub fn members(&self) -> Vec<i32> {
         if let Some(cgroup) = &self.cgroup {
             return cgroup.members();
         }

@@ -3,6 +3,7 @@
 mod apps;
 mod blocking;
 mod connection;
+mod contexts;
 mod exec;
 mod files;
 mod guest;

@@ -10,8 +10,8 @@ use futures_util::{FutureExt, future::BoxFuture};
 use guestd_proto::{
     MAX_MESSAGE_BYTES, MAX_SOURCE_BYTES,
     v1::{
-        apps_server::AppsServer, exec_server::ExecServer, files_server::FilesServer,
-        guest_server::GuestServer, workspace_server::WorkspaceServer,
+        apps_server::AppsServer, contexts_server::ContextsServer, exec_server::ExecServer,
+        files_server::FilesServer, guest_server::GuestServer, workspace_server::WorkspaceServer,
     },
 };
 use hyper::body::Incoming;
@@ -24,8 +24,8 @@ use tonic_health::{
 use tower_service::Service;
 
 use super::{
-    apps::AppsService, exec::ExecService, files::FilesService, guest::GuestService,
-    workspace::WorkspaceService,
+    apps::AppsService, contexts::ContextsService, exec::ExecService, files::FilesService,
+    guest::GuestService, workspace::WorkspaceService,
 };
 use crate::{agent::Agent, error::excerpt};
 
@@ -46,9 +46,11 @@ impl Router {
         let (files, workspace) =
             (FilesService(agent.clone()), WorkspaceService::new(agent.clone()));
         let apps = AppsService(agent.clone());
+        let contexts = ContextsService(agent.clone());
         let services = HashMap::from([
             row(|| AppsServer::new(apps)),
             row(|| ExecServer::new(exec).max_decoding_message_size(MAX_MESSAGE_BYTES)),
+            row(|| ContextsServer::new(contexts)),
             row(|| GuestServer::new(guest)),
             row(|| FilesServer::new(files).max_decoding_message_size(MAX_MESSAGE_BYTES)),
             row(|| WorkspaceServer::new(workspace).max_decoding_message_size(MAX_MESSAGE_BYTES)),

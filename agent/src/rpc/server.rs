@@ -55,6 +55,7 @@ impl Server {
         self.accepting.shutdown().await;
         self.shared.router.report_health(ServingStatus::NotServing).await;
         self.shared.agent.stop_commands().await;
+        self.shared.agent.contexts.stop().await;
         self.shared.closing.send_replace(true);
         let _ = timeout(FAREWELL, self.shared.closing.closed()).await;
         self.shared.agent.clean_up();

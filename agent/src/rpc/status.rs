@@ -13,7 +13,9 @@ impl From<Error> for Status {
         let message = error.to_string();
         match error {
             Error::Invalid(_) => Self::invalid_argument(message),
-            Error::UnknownId(_) | Error::UnknownApp(_) => Self::not_found(message),
+            Error::UnknownId(_) | Error::UnknownApp(_) | Error::UnknownContext(_) => {
+                Self::not_found(message)
+            }
             Error::IdTaken(_) | Error::AppExists(_) => Self::already_exists(message),
             Error::OutOfRange(_) => Self::out_of_range(message),
             Error::Unsupported(_) => Self::failed_precondition(message),

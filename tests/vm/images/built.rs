@@ -32,5 +32,5 @@ fn the_built_image_has_git_sudo_and_every_runtime() {
         report.lines().count() >= 10 && report.lines().all(|line| line.starts_with("ok ")),
         "{report}"
     );
-    assert_eq!(vm.shell("systemctl is-system-running --wait"), "running\n");
+    assert_eq!(vm.root_shell("systemctl is-system-running --wait"), "running\n");
 }

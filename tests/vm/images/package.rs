@@ -21,7 +21,7 @@ fn debian_with_the_package_starts_the_agent_with_systemd() {
 
     assert_runs_commands_as_buddy(&vm);
     assert_eq!(vm.shell("sudo -n id -u"), "0\n");
-    assert_eq!(vm.shell("systemctl is-active guestd"), "active\n");
+    assert_eq!(vm.root_shell("systemctl is-active guestd"), "active\n");
     assert_eq!(vm.root_shell("useradd first && id -u first"), "1000\n");
     assert_enforces_limits(&vm);
     assert_comes_back_after_a_crash(&vm);

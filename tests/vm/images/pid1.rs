@@ -60,7 +60,10 @@ fn shutdown_keeps_files_and_records(vm: &mut Vm) {
     assert_eq!(vm.shell("cat file"), "kept\n");
     assert_eq!(vm.guestctl(&["exec", "logs", "TARGET", "done"]).ok(), "kept\n");
     let interrupted = record(vm, "running");
-    assert_eq!((&interrupted["outcome"], &interrupted["signal"]), (&"lost".into(), &15.into()));
+    assert_eq!(
+        (&interrupted["outcome"], &interrupted["error"]),
+        (&"lost".into(), &"the agent was stopped".into())
+    );
     let kernel_log = vm.root_shell("dmesg");
     assert!(
         kernel_log.contains("EXT4-fs") && !kernel_log.contains("recovery complete"),

@@ -2,7 +2,10 @@
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
-use guestd_client::{App, Attach, Command, present::{self, record_json}};
+use guestd_client::{
+    App, Attach, Command,
+    present::{self, record_json},
+};
 use serde_json::{Value, json};
 
 use crate::{

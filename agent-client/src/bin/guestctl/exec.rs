@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
 use guestd_client::{
     Attach, Command, Filter, Outcome, Record, Status,
     present::{exit_status, printable, record_json},
@@ -54,6 +54,9 @@ pub struct Start {
     /// SHELL, PYTHON, NODE, TYPESCRIPT, or a name from the agent's config [default: SHELL]
     #[arg(long)]
     runtime: Option<String>,
+    /// Run it in the PYTHON or NODE interpreter of this name, which keeps its variables
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    context: Option<String>,
     /// Stream its output and exit with its status
     #[arg(long)]
     wait: bool,
@@ -154,9 +157,8 @@ impl Start {
             }
             None => self.source.unwrap_or_default(),
         };
-        let command = self
-            .options
-            .apply(Command::source(source).runtime(self.runtime.unwrap_or_default()))?;
+        let command = Command::source(source).runtime(self.runtime.unwrap_or_default());
+        let command = self.options.apply(command.context(self.context.unwrap_or_default()))?;
         let client = global.connect(&self.target).await?;
         if self.wait {
             return foreground::run(global, &client, command).await?.report(global);

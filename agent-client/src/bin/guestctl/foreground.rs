@@ -194,7 +194,9 @@ impl Ending {
                 .into_iter()
                 .filter_map(|part| serde_json::from_value::<serde_json::Map<_, _>>(part).ok());
             print_line(Value::Object(fields.flatten().collect()))?;
-        } else if !matches!(record.outcome(), Outcome::Exited | Outcome::Signaled) {
+        } else if !matches!(record.outcome(), Outcome::Exited | Outcome::Signaled)
+            || !record.error.is_empty()
+        {
             let cause =
                 if record.error.is_empty() { String::new() } else { format!(": {}", record.error) };
             note(&format!("{}{cause}", present::result(record)));

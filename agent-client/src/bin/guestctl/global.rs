@@ -7,11 +7,10 @@ use std::{
 };
 
 use clap::{Args, ValueEnum};
-use guestd_client::{Client, present::printable};
+use guestd_client::{Client, ClientBuilder, present::printable};
 use serde_json::Value;
 
-pub const TARGET_HELP: &str =
-    "TARGET is a sandbox's name or id, unix:PATH, vsock:CID:PORT, hvsock:PATH:PORT or tcp:HOST:PORT.";
+pub const TARGET_HELP: &str = "TARGET is a sandbox's name or id, unix:PATH, vsock:CID:PORT, hvsock:PATH:PORT or tcp:HOST:PORT.";
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -48,17 +47,20 @@ impl Global {
     }
 
     pub async fn connect(&self, target: &str) -> anyhow::Result<Client> {
+        Ok(self.client(target)?.connect().await?)
+    }
+
+    pub fn client(&self, target: &str) -> anyhow::Result<ClientBuilder> {
         let builder = match target.contains([':', '/']) {
             true => Client::builder(target.parse().map_err(guestd_client::Error::from)?),
             false => crate::sandbox::sandboxes()?.get(target)?.client()?,
         };
-        let mut builder = builder
-            .wait_for_agent(self.connect_timeout)
-            .reconnect_timeout(self.reconnect_timeout);
+        let mut builder =
+            builder.wait_for_agent(self.connect_timeout).reconnect_timeout(self.reconnect_timeout);
         if let Some(token) = &self.access_token {
             builder = builder.token(token);
         }
-        Ok(builder.connect().await?)
+        Ok(builder)
     }
 
     /// Prints one result, in whichever form was asked for.

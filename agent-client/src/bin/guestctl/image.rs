@@ -83,7 +83,8 @@ impl Image {
                 let (store, installer) = (ImageStore::open()?, agent.installer()?);
                 let spinner = Spinner::default();
                 let tell = spinner.listener();
-                let image = store.build(&name, &recipe, &installer, fresh, &|step| tell(Progress::Note(step)))?;
+                let image = store
+                    .build(&name, &recipe, &installer, fresh, &|step| tell(Progress::Note(step)))?;
                 spinner.clear();
                 global.print(|| json!(image), || describe(&image))?;
             }

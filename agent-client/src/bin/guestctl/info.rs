@@ -44,6 +44,7 @@ fn as_json(info: &guestd_client::Info) -> Value {
             "commands": limits.commands,
             "streams": limits.streams,
             "connections": limits.connections,
+            "contexts": limits.contexts,
         },
         "health": {
             "memory_total_bytes": health.memory_total_bytes,
@@ -77,8 +78,8 @@ fn as_text(info: &guestd_client::Info) -> String {
         (
             "limits",
             format!(
-                "{} commands, {} streams, {} connections",
-                limits.commands, limits.streams, limits.connections
+                "{} commands, {} streams, {} connections, {} contexts",
+                limits.commands, limits.streams, limits.connections, limits.contexts
             ),
         ),
         (

@@ -2,6 +2,7 @@
 
 mod app;
 mod completions;
+mod context;
 mod cp;
 mod exec;
 mod foreground;
@@ -24,6 +25,7 @@ mod sync;
 mod synced;
 mod table;
 mod terminal;
+mod ui;
 
 use std::{io::ErrorKind, process::ExitCode};
 
@@ -60,6 +62,9 @@ enum Action {
     /// Run commands in a VM that has this project set up, and manage such sandboxes
     #[command(subcommand, visible_alias = "sb")]
     Sandbox(sandbox::Sandbox),
+    /// List and remove the interpreters that --context keeps alive
+    #[command(subcommand)]
+    Context(context::Context),
     /// Open an interactive shell
     Shell(shell::Shell),
     /// Copy files to or from a guest
@@ -72,6 +77,8 @@ enum Action {
     App(app::Apps),
     /// Carry a local port to a port of the guest
     Forward(forward::Forward),
+    /// Serve a web page that shows every command and its output
+    Ui(ui::Ui),
     /// Describe the agent and the guest's health
     Info(info::Info),
     /// Refresh a guest that was restored from a snapshot
@@ -94,11 +101,13 @@ impl Action {
             Self::Exec(exec) => exec.perform(global).await,
             Self::Run(run) => run.perform(global).await,
             Self::Sandbox(sandbox) => sandbox.perform(global).await,
+            Self::Context(context) => context.perform(global).await,
             Self::Shell(shell) => shell.perform(global).await,
             Self::Cp(cp) => cp.perform(global).await,
             Self::Sync(sync) => sync.perform(global).await,
             Self::App(app) => app.perform(global).await,
             Self::Forward(forward) => forward.perform(global).await,
+            Self::Ui(ui) => ui.perform(global).await,
             Self::Info(info) => info.perform(global).await,
             Self::Resume(resume) => resume.perform(global).await,
             Self::Shutdown(shutdown) => shutdown.perform(global).await,

@@ -105,6 +105,9 @@ pub struct Exec {
     /// Replace the sandbox first
     #[arg(long)]
     reset: bool,
+    /// Open the web page that shows the sandbox's commands
+    #[arg(long)]
+    open: bool,
     #[command(flatten)]
     settings: Settings,
     /// The program and its arguments, after --
@@ -152,7 +155,10 @@ impl Sandbox {
                 let sandbox = which.existing(&all).await?;
                 let log = sandbox.logs(console)?;
                 match global.is_json() {
-                    true => global.print(|| json!({"id": sandbox.id(), "log": String::from_utf8_lossy(&log)}), || "")?,
+                    true => global.print(
+                        || json!({"id": sandbox.id(), "log": String::from_utf8_lossy(&log)}),
+                        || "",
+                    )?,
                     false => io::stdout().write_all(&log)?,
                 }
             }
@@ -171,7 +177,10 @@ impl Sandbox {
 
 impl Which {
     /// A CONFIG that is no file may be a sandbox's name.
-    async fn resolve(&self, all: &Sandboxes) -> Result<Result<sandbox::Sandbox, Project>, SandboxError> {
+    async fn resolve(
+        &self,
+        all: &Sandboxes,
+    ) -> Result<Result<sandbox::Sandbox, Project>, SandboxError> {
         if let Some(id) = &self.id {
             return all.get(id).map(Ok);
         }
@@ -187,15 +196,23 @@ impl Which {
     async fn existing(&self, all: &Sandboxes) -> anyhow::Result<sandbox::Sandbox> {
         Ok(self.resolve(all).await?.or_else(|project| {
             all.find(&project, self.provider.as_deref()).into_iter().next().ok_or_else(|| {
-                SandboxError::NotFound("this branch has no sandbox; see `guestctl sandbox list`".into())
+                SandboxError::NotFound(
+                    "this branch has no sandbox; see `guestctl sandbox list`".into(),
+                )
             })
         })?)
     }
 
-    async fn usable(&self, all: &Sandboxes, reset: bool) -> Result<(sandbox::Sandbox, Project), SandboxError> {
+    async fn usable(
+        &self,
+        all: &Sandboxes,
+        reset: bool,
+    ) -> Result<(sandbox::Sandbox, Project), SandboxError> {
         let (sandbox, project) = match self.resolve(all).await? {
             Ok(sandbox) => (sandbox.clone(), sandbox.project(".").await?),
-            Err(project) => (all.find_or_create(&project, self.provider.as_deref()).await?, project),
+            Err(project) => {
+                (all.find_or_create(&project, self.provider.as_deref()).await?, project)
+            }
         };
         Ok((if reset { sandbox.reset(&project).await? } else { sandbox }, project))
     }
@@ -216,13 +233,21 @@ impl Start {
 }
 
 impl Exec {
-    async fn perform(self, global: &Global, all: &Sandboxes, spinner: &Spinner) -> anyhow::Result<u8> {
+    async fn perform(
+        self,
+        global: &Global,
+        all: &Sandboxes,
+        spinner: &Spinner,
+    ) -> anyhow::Result<u8> {
         let command = self.settings.apply(Command::argv(self.argv))?;
         let (sandbox, project) = self.which.usable(all, self.reset).await?;
         // The files stay the default user's, whoever runs the command.
         let sync = guestd_client::sync::Options { user: None, ..synced::options(&command) };
         let mut entered = sandbox.enter(&project, Entry { no_sync: self.no_sync, sync }).await?;
         spinner.clear();
+        if self.open {
+            crate::ui::open_page(&sandbox)?;
+        }
         let command = entered.command(command);
         match entered.session.take() {
             Some(session) => synced::run_pushed(global, &entered.client, session, command).await,
@@ -231,7 +256,12 @@ impl Exec {
     }
 }
 
-async fn prune(global: &Global, all: &Sandboxes, age: Duration, dry_run: bool) -> anyhow::Result<()> {
+async fn prune(
+    global: &Global,
+    all: &Sandboxes,
+    age: Duration,
+    dry_run: bool,
+) -> anyhow::Result<()> {
     let mut pruned = Vec::new();
     for (sandbox, why) in all.unused(age).await? {
         let Description { id, name, disk_bytes, .. } = sandbox.describe();
@@ -244,13 +274,19 @@ async fn prune(global: &Global, all: &Sandboxes, age: Duration, dry_run: bool) -
         all.tidy().await?;
     }
     let as_json = |(id, name, bytes, why): &_| json!({"id": id, "name": name, "disk_bytes": bytes, "reason": why});
-    let rows = pruned.iter().map(|(id, name, bytes, why)| [id.clone(), name.clone(), table::size(Some(*bytes)), why.to_string()]);
+    let rows = pruned.iter().map(|(id, name, bytes, why)| {
+        [id.clone(), name.clone(), table::size(Some(*bytes)), why.to_string()]
+    });
     let header = ["ID", "NAME", "DISK", "REASON"].map(String::from);
-    Ok(global.print(|| pruned.iter().map(as_json).collect(), || table::aligned([header].into_iter().chain(rows)))?)
+    Ok(global.print(
+        || pruned.iter().map(as_json).collect(),
+        || table::aligned([header].into_iter().chain(rows)),
+    )?)
 }
 
 fn as_table(sandboxes: &[Description]) -> String {
-    let header = ["ID", "NAME", "STATE", "PROVIDER", "DISK", "LAST USED", "BRANCH", "TREE"].map(String::from);
+    let header = ["ID", "NAME", "STATE", "PROVIDER", "DISK", "LAST USED", "BRANCH", "TREE"]
+        .map(String::from);
     let rows = sandboxes.iter().map(|it| {
         [
             it.id.clone(),
@@ -268,9 +304,12 @@ fn as_table(sandboxes: &[Description]) -> String {
 
 /// This invocation again, for the sandbox that will take the failed one's place.
 pub fn retry_command() -> String {
-    let mut words: Vec<_> = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let mut words: Vec<_> =
+        env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let flags = words.iter().position(|word| word == "--").unwrap_or(words.len());
-    if let Some(at) = words[..flags].iter().position(|word| word == "--id" || word.starts_with("--id=")) {
+    if let Some(at) =
+        words[..flags].iter().position(|word| word == "--id" || word.starts_with("--id="))
+    {
         words.drain(at..(at + 1 + usize::from(words[at] == "--id")).min(flags));
     }
     format!("guestctl {}", shell_words::join(words))

@@ -61,7 +61,12 @@ pub async fn run(
 }
 
 /// The rest of [`run`], for a `command` that `session` has made a synced one.
-pub async fn run_pushed(global: &Global, client: &Client, mut session: Session, command: Command) -> anyhow::Result<u8> {
+pub async fn run_pushed(
+    global: &Global,
+    client: &Client,
+    mut session: Session,
+    command: Command,
+) -> anyhow::Result<u8> {
     let mut report = session.take_report();
     tell(&report);
 

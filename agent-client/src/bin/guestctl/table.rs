@@ -64,6 +64,7 @@ pub fn record(record: &Record) -> String {
         ("result", result(record)),
         ("error", record.error.clone()),
         ("runtime", record.runtime.clone()),
+        ("context", record.context.clone()),
         ("user", record.user.clone()),
         ("cwd", record.cwd.clone()),
         ("started", date(record.start_date)),

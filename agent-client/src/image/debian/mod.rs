@@ -24,8 +24,8 @@ const SH: Tool = Tool { name: "sh", install: "apt install dash" };
 const SUITE: &str = "trixie";
 const SETUP: &str = include_str!("setup.sh");
 const PACKAGES: &str = "bash,busybox-static,ca-certificates,curl,e2fsprogs,git,iproute2,kmod,less,\
-    netbase,nodejs,npm,procps,python-is-python3,python3,python3-pip,python3-venv,sudo,systemd-sysv,\
-    tzdata,udhcpc,zstd";
+    netbase,nodejs,npm,passwd,procps,python-is-python3,python3,python3-pip,python3-venv,sudo,\
+    systemd-sysv,tzdata,udhcpc,zstd";
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// Unpacks the tar on stdin and makes a disk of it, with mke2fs as $0 and the size as $1.

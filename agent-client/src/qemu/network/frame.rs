@@ -33,7 +33,8 @@ pub fn judge(frame: &[u8], permits: impl FnOnce(Ipv4Addr, Service) -> bool) -> V
     };
     // A later fragment could overwrite the port.
     let port = packet.get(22..24).filter(|_| !header.is_fragmenting_payload());
-    let service = match (header.protocol(), port.map(|port| u16::from_be_bytes([port[0], port[1]]))) {
+    let service = match (header.protocol(), port.map(|port| u16::from_be_bytes([port[0], port[1]])))
+    {
         (IpNumber::UDP, Some(DHCP_PORT)) => Service::Dhcp,
         (IpNumber::UDP | IpNumber::TCP, Some(DNS_PORT)) => Service::Dns,
         _ => Service::Other,
@@ -55,13 +56,16 @@ mod tests {
 
     fn datagram(port: u16) -> Vec<u8> {
         let mut frame = Vec::new();
-        let builder = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([10, 0, 2, 15], [10, 0, 2, 3], 64);
+        let builder =
+            PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([10, 0, 2, 15], [10, 0, 2, 3], 64);
         builder.udp(4000, port).write(&mut frame, b"data").unwrap();
         frame
     }
 
     fn judged(frame: &[u8]) -> Verdict {
-        judge(frame, |address, service| (address.octets(), service) == ([10, 0, 2, 3], Service::Dns))
+        judge(frame, |address, service| {
+            (address.octets(), service) == ([10, 0, 2, 3], Service::Dns)
+        })
     }
 
     #[test]

@@ -29,7 +29,8 @@ impl Machine {
     pub fn connect(&mut self, access: &NetworkAccess) -> Result<(), QemuError> {
         let mut listen = |name: &str| {
             let path = self.socket_dir.join(name);
-            let netdev = format!("stream,id={name},server=off,addr.type=unix,addr.path={}", escaped(&path));
+            let netdev =
+                format!("stream,id={name},server=off,addr.type=unix,addr.path={}", escaped(&path));
             self.qemu_args.extend(["-netdev".into(), netdev.into()]);
             let _ = fs::remove_file(&path);
             UnixListener::bind(&path).map_err(|source| QemuError::Io { path, source })
@@ -50,7 +51,8 @@ impl Machine {
 
 /// Returns once QEMU has closed either socket.
 fn relay(guest: &UnixStream, outside: &UnixStream, access: &NetworkAccess) -> io::Result<()> {
-    let (to_guest, to_outside) = (Mutex::new(BufWriter::new(guest)), Mutex::new(BufWriter::new(outside)));
+    let (to_guest, to_outside) =
+        (Mutex::new(BufWriter::new(guest)), Mutex::new(BufWriter::new(outside)));
     let (mut own, mut learnt) = (own_networks()?, Instant::now());
     thread::scope(|scope| {
         scope.spawn(|| each_frame(outside, &to_guest, |frame| send(&to_guest, frame)));
@@ -60,7 +62,9 @@ fn relay(guest: &UnixStream, outside: &UnixStream, access: &NetworkAccess) -> io
             }
             match judge(frame, |address, service| access.permits(address, service, &own)) {
                 Verdict::Pass => send(&to_outside, frame),
-                Verdict::Refuse(refusal) => send(&to_guest, &refusal).and_then(|()| to_guest.lock().flush()),
+                Verdict::Refuse(refusal) => {
+                    send(&to_guest, &refusal).and_then(|()| to_guest.lock().flush())
+                }
                 Verdict::Drop => Ok(()),
             }
         });
@@ -76,14 +80,17 @@ fn each_frame(
     outlet: &Outlet<'_>,
     mut take: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (mut source, mut frame) = (BufReader::with_capacity(LARGEST_FRAME, source), vec![0; LARGEST_FRAME]);
+    let (mut source, mut frame) =
+        (BufReader::with_capacity(LARGEST_FRAME, source), vec![0; LARGEST_FRAME]);
     loop {
         if source.buffer().is_empty() {
             outlet.lock().flush()?;
         }
         let mut length = [0; 4];
         source.read_exact(&mut length)?;
-        let frame = frame.get_mut(..u32::from_be_bytes(length) as usize).ok_or(io::ErrorKind::InvalidData)?;
+        let frame = frame
+            .get_mut(..u32::from_be_bytes(length) as usize)
+            .ok_or(io::ErrorKind::InvalidData)?;
         source.read_exact(frame)?;
         take(frame)?;
     }
@@ -96,7 +103,8 @@ fn send(outlet: &Outlet<'_>, frame: &[u8]) -> io::Result<()> {
 
 fn own_networks() -> io::Result<Vec<Ipv4Net>> {
     let network = |interface: nix::ifaddrs::InterfaceAddress| {
-        let [address, mask] = [interface.address, interface.netmask].map(|it| Some(it?.as_sockaddr_in()?.ip()));
+        let [address, mask] =
+            [interface.address, interface.netmask].map(|it| Some(it?.as_sockaddr_in()?.ip()));
         Ipv4Net::with_netmask(address?, mask?).ok()
     };
     Ok(nix::ifaddrs::getifaddrs()?.filter_map(network).collect())

@@ -73,11 +73,14 @@ pub enum Service {
 impl NetworkAccess {
     /// `own` are the networks that the host is on, which may be public ones.
     pub(super) fn permits(&self, address: Ipv4Addr, service: Service, own: &[Ipv4Net]) -> bool {
-        let is_in = |networks: &[Ipv4Net]| networks.iter().any(|network| network.contains(&address));
+        let is_in =
+            |networks: &[Ipv4Net]| networks.iter().any(|network| network.contains(&address));
         match (address, service) {
             (Ipv4Addr::BROADCAST | GATEWAY, Service::Dhcp) | (NAME_SERVER, Service::Dns) => true,
             _ if VIRTUAL.contains(&address) => self.allow_host && address == GATEWAY,
-            _ if address.is_loopback() || address.is_unspecified() || address.is_broadcast() => false,
+            _ if address.is_loopback() || address.is_unspecified() || address.is_broadcast() => {
+                false
+            }
             _ => is_in(&self.allow) || !(is_in(&NOT_PUBLIC) || is_in(own)),
         }
     }
@@ -96,7 +99,8 @@ mod tests {
 
     #[test]
     fn by_default_only_public_addresses_are_open() {
-        let public = "1.1.1.1 9.255.255.255 11.0.0.0 45.1.3.1 100.128.0.0 172.32.0.0 223.255.255.255";
+        let public =
+            "1.1.1.1 9.255.255.255 11.0.0.0 45.1.3.1 100.128.0.0 172.32.0.0 223.255.255.255";
         assert_eq!(open(&NetworkAccess::default(), public), public);
         let closed = "0.0.0.0 0.1.2.3 127.0.0.1 10.0.2.2 10.0.2.3 10.0.2.77 10.9.9.9 172.31.255.255 \
                       192.168.0.1 100.64.0.1 45.1.2.3 45.1.2.200 224.0.0.251 240.0.0.1 255.255.255.255 \
@@ -114,7 +118,9 @@ mod tests {
 
     #[test]
     fn dhcp_and_dns_are_open_only_where_qemu_serves_them() {
-        let permits = |address: [u8; 4], service| NetworkAccess::default().permits(address.into(), service, &[]);
+        let permits = |address: [u8; 4], service| {
+            NetworkAccess::default().permits(address.into(), service, &[])
+        };
         assert!(permits([255; 4], Service::Dhcp) && permits([10, 0, 2, 3], Service::Dns));
         assert!(!permits([10, 0, 2, 2], Service::Dns) && !permits([192, 168, 0, 1], Service::Dns));
         assert!(!permits([10, 0, 2, 3], Service::Dhcp) && !permits([255; 4], Service::Dns));

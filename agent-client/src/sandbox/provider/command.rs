@@ -24,7 +24,8 @@ pub struct UserPrograms(Programs);
 
 impl UserPrograms {
     pub fn new(all: &Sandboxes) -> Result<Self> {
-        let is_whole = |it: &Programs| [&it.start, &it.stop, &it.destroy].iter().all(|argv| !argv.is_empty());
+        let is_whole =
+            |it: &Programs| [&it.start, &it.stop, &it.destroy].iter().all(|argv| !argv.is_empty());
         all.settings().command.clone().filter(is_whole).map(Self).ok_or_else(|| {
             SandboxError::Config(format!(
                 "the command provider needs `start`, `stop` and `destroy` under [command] in {}, \
@@ -44,7 +45,9 @@ impl Provider for UserPrograms {
         let said = run("start", &self.0.start, sandbox)?;
         let mut lines = said.lines().map(str::trim).filter(|line| !line.is_empty());
         let address: Address = lines.next().unwrap_or_default().parse().map_err(|error| {
-            SandboxError::Provider(format!("the start program must print the agent's address: {error}"))
+            SandboxError::Provider(format!(
+                "the start program must print the agent's address: {error}"
+            ))
         })?;
         Ok(Endpoint { address: address.to_string(), token: lines.next().map(Into::into) })
     }
@@ -80,11 +83,13 @@ fn run(role: &str, argv: &[String], sandbox: &Sandbox) -> Result<String> {
         ("GUESTD_SANDBOX_NETWORK", if has_network { "public" } else { "none" }.into()),
     ]);
     // Files, since a VM that the program leaves running would hold a pipe open.
-    let (stdout, stderr) = (tempfile::tempfile().at(&directory)?, tempfile::tempfile().at(&directory)?);
+    let (stdout, stderr) =
+        (tempfile::tempfile().at(&directory)?, tempfile::tempfile().at(&directory)?);
     command.stdin(Stdio::null()).stdout(stdout.try_clone().at(&directory)?);
     command.stderr(stderr.try_clone().at(&directory)?);
 
-    let failed = |why: String| SandboxError::Provider(format!("the {role} program {:?} {why}", argv[0]));
+    let failed =
+        |why: String| SandboxError::Provider(format!("the {role} program {:?} {why}", argv[0]));
     let mut child = command.spawn().map_err(|error| failed(format!("cannot be run: {error}")))?;
     let started = Instant::now();
     let status = loop {

@@ -26,7 +26,8 @@ pub struct Disk {
 
 impl Disk {
     pub fn create(directory: &Path, image: &Image, bytes: u64) -> Result<Self> {
-        for (file, name) in [(&image.disk, IMAGE), (&image.kernel, KERNEL), (&image.initrd, INITRD)] {
+        for (file, name) in [(&image.disk, IMAGE), (&image.kernel, KERNEL), (&image.initrd, INITRD)]
+        {
             fs::hard_link(file, directory.join(name)).at(file)?;
         }
         let disk = Self { image_id: image.id.clone(), directory: directory.into() };

@@ -82,7 +82,9 @@ impl Provider for Local {
         let _ = (fs::remove_file(&socket), set_child_subreaper(true));
         let mut command = Command::new(&program);
         command.args(["--config", "/dev/null", "--log-level", "warn", "--listen", &address]);
-        command.args(["--user", &geteuid().to_string(), "--state-dir"]).arg(folder.file("agent-state"));
+        command
+            .args(["--user", &geteuid().to_string(), "--state-dir"])
+            .arg(folder.file("agent-state"));
         command.arg("--workdir").arg(folder.file("work")).env_remove("NOTIFY_SOCKET");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).at(&log)?);
         let agent = spawn_tied(&mut command, Signal::SIGTERM).at(program)?;
@@ -92,7 +94,9 @@ impl Provider for Local {
         while !socket.exists() {
             if !self.is_running() || started.elapsed() > LONGEST_WAIT {
                 let said = last_lines(&fs::read(log).unwrap_or_default());
-                return Err(SandboxError::Provider(format!("the local agent did not start:\n{said}")));
+                return Err(SandboxError::Provider(format!(
+                    "the local agent did not start:\n{said}"
+                )));
             }
             sleep(PAUSE);
         }

@@ -44,7 +44,8 @@ impl Qemu {
     }
 
     fn boot(&mut self, sandbox: &Sandbox, accelerator: Accelerator) -> Result<Endpoint> {
-        let (folder, hardware, settings) = (&sandbox.folder, &sandbox.record.hardware, sandbox.all.settings());
+        let (folder, hardware, settings) =
+            (&sandbox.folder, &sandbox.record.hardware, sandbox.all.settings());
         let mut machine = Machine {
             socket_dir: folder.sockets()?,
             cpus: hardware.cpus.min(settings.ceilings.cpus.get()),
@@ -68,7 +69,8 @@ impl Provider for Qemu {
     }
 
     fn create(&mut self, sandbox: &Sandbox) -> Result<Option<Disk>> {
-        Disk::create(&sandbox.folder.0, &self.image(sandbox)?, sandbox.record.hardware.disk_bytes).map(Some)
+        Disk::create(&sandbox.folder.0, &self.image(sandbox)?, sandbox.record.hardware.disk_bytes)
+            .map(Some)
     }
 
     fn image_id(&self, hardware: &Hardware) -> Option<String> {

@@ -1,0 +1,105 @@
+// Gives each snippet its own stdin, stdout and stderr.
+"use strict";
+
+const { Buffer } = require("node:buffer");
+const { closeSync, constants, openSync, writeSync } = require("node:fs");
+const { Socket } = require("node:net");
+const process = require("node:process");
+const { Writable } = require("node:stream");
+
+const { kill, nextTick } = process;
+const sleeper = new Int32Array(new SharedArrayBuffer(4));
+
+/** @param {number} millis */
+function block(millis) {
+  Atomics.wait(sleeper, 0, 0, millis);
+}
+
+/** @param {number} fd @param {Uint8Array} bytes */
+function writeAll(fd, bytes) {
+  for (let done = 0; done < bytes.length; ) {
+    try {
+      done += writeSync(fd, bytes, done);
+    } catch (error) {
+      // A child that shares the pipe may have made it non-blocking.
+      if (/** @type {NodeJS.ErrnoException} */ (error).code !== "EAGAIN") throw error;
+      block(1);
+    }
+  }
+}
+
+/** Writes at once and keeps no state, so an interrupt cannot leave it stuck. */
+class Output extends Writable {
+  _isStdio = true;
+
+  /** @param {number} fd */
+  constructor(fd) {
+    super();
+    this.fd = fd;
+    this.setMaxListeners(0);
+  }
+
+  /** @param {any} chunk @param {any} [encoding] @param {any} [done] */
+  write(chunk, encoding, done) {
+    if (typeof encoding === "function") [encoding, done] = [undefined, encoding];
+    writeAll(this.fd, chunk instanceof Uint8Array ? chunk : Buffer.from(chunk, encoding));
+    if (done) nextTick(done);
+    return true;
+  }
+
+  /** @param {any[]} all */
+  end(...all) {
+    if (typeof all.at(-1) === "function") nextTick(all.pop());
+    if (all[0]) this.write(all[0], all[1]);
+    nextTick(() => this.emit("finish"));
+    return this;
+  }
+
+  destroy() {
+    return this;
+  }
+}
+
+/** @type {Socket | undefined} */
+let stdin;
+
+function openStdin() {
+  const fd = openSync("/proc/self/fd/0", constants.O_RDONLY | constants.O_NONBLOCK);
+  return Object.assign(new Socket({ fd, readable: true, writable: false }), { fd: 0 });
+}
+
+function install() {
+  const [stdout, stderr] = [new Output(1), new Output(2)];
+  const getters = { stdin: () => (stdin ??= openStdin()), stdout: () => stdout, stderr: () => stderr };
+  for (const [name, get] of Object.entries(getters)) {
+    Object.defineProperty(process, name, { get, configurable: true, enumerable: true });
+  }
+  disconnect();
+}
+
+/**
+ * Node has no dup2, but a file that is opened gets the lowest free number.
+ * @param {string} stdout @param {string} stderr
+ */
+function connect(stdout, stderr) {
+  // Lets the thread pool finish any open() that could take the number first.
+  const resources = /** @type {any} */ (process).getActiveResourcesInfo();
+  if (resources.some((/** @type {string} */ name) => name.startsWith("FSReq"))) block(5);
+  [stdout, stderr].forEach((path, index) => {
+    try {
+      closeSync(index + 1);
+    } catch {
+      // A snippet has closed it.
+    }
+    // Output must never go to a file that a worker has opened in between.
+    if (openSync(path, constants.O_WRONLY) !== index + 1) kill(process.pid, "SIGABRT");
+  });
+}
+
+function disconnect() {
+  stdin?.destroy();
+  stdin = undefined;
+  connect("/dev/null", "/dev/null");
+}
+
+module.exports = { connect, disconnect, install, writeAll };
