@@ -1,6 +1,7 @@
 //! The benchmark: guestd as shipped, the physical floor and the peers, interleaved in one run.
 //! Run it with scripts/bench. To add a section, add a row to `SECTIONS`.
 
+mod features;
 mod headline;
 mod measure;
 mod qemu_ga;
@@ -18,6 +19,9 @@ const SECTIONS: &[Section] = &[
     ("calls", wide::calls),
     ("history", wide::history),
     ("scale", wide::scale),
+    ("contexts", features::contexts),
+    ("relays", features::relays),
+    ("sandbox", features::sandbox),
     ("sync", sync::unchanged),
     ("first-sync", sync::first),
     ("cp", sync::copy),

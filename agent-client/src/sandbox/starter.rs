@@ -83,12 +83,16 @@ impl Starter {
             () => ("npm", "install --no-audit --no-fund", "package-lock.json"),
         };
         let filter = ["**/package.json", lockfile, ".npmrc", ".yarnrc*", ".yarn", "patches"];
-        let filter = &filter[..if manager == "npm" { 3 } else { filter.len() }];
+        let mut filter = filter[..if manager == "npm" { 3 } else { filter.len() }].to_vec();
+        // A dependency inside the tree may be installed as a copy.
+        let lists = ["dependencies", "devDependencies"].map(|list| package[list].as_object());
+        let versions = lists.into_iter().flatten().flat_map(|list| list.values());
+        filter.extend(versions.filter_map(|version| version.as_str()?.strip_prefix("file:")));
         // The project's own install scripts may need any of its files.
         let scripts = ["preinstall", "install", "postinstall", "prepare"];
         let needs_tree = scripts.iter().any(|name| package["scripts"][name].is_string());
         let lines = [&*format!("{manager} {install}"), &ignoring("node_modules")];
-        self.task("node", &lines, Some(if needs_tree { &["**"] } else { filter }));
+        self.task("node", &lines, Some(if needs_tree { &["**"] } else { &filter }));
         self.programs.push("node_modules/.bin");
         self.dev_server =
             package["scripts"]["dev"].is_string().then(|| format!("{manager} run dev"));

@@ -34,8 +34,8 @@ const DRIVERS: &[Driver] = &[
     },
     Driver {
         runtime: "NODE",
-        // The first gives us Node's own parser. The second lets Node outlive a stopped callback.
-        flags: &["--expose-internals", "--no-force-async-hooks-checks"],
+        // For Node's own parser, and the switch that lets it outlive a stopped callback.
+        flags: &["--expose-internals"],
         files: &[
             ("context.cjs", include_str!("drivers/context.cjs")),
             ("interrupter.cjs", include_str!("drivers/interrupter.cjs")),

@@ -38,7 +38,7 @@ fn a_mistake_is_named_with_its_file_line_and_key_and_makes_nothing() {
         (format!("{CODE}    with: {{path: /etc}}\n{ENTRY}"), &[":4: tasks.code.with:", "/buddy"]),
         (good.replace("git/clone", "nodejs/install"), &[":3: tasks.code.call:"]),
         (CODE.into(), &[":2: tasks:", "guestd-sandbox"]),
-        (format!("{CODE}\t- key: tab"), &[":4:"]),
+        (format!("{CODE}\t- key: tab"), &[":3:", "tab"]),
         (String::new(), &[":1:"]),
         (" ".repeat(300 << 10), &["256 KiB"]),
     ] {

@@ -29,11 +29,14 @@ export class Viewer {
    * @param {HTMLElement} pages Inside that, and holds what is drawn.
    */
   constructor(window, extent, pages) {
-    [this.#window, this.#extent, this.#pages] = [window, extent, pages];
+    this.#window = window;
+    this.#extent = extent;
+    this.#pages = pages;
     window.addEventListener("scroll", () => {
       const { scrollTop, scrollHeight, clientHeight } = window;
-      if (scrollTop + clientHeight > scrollHeight - LINE_PIXELS) this.#followsEnd = true;
-      else if (scrollTop < this.#lastTop) this.#followsEnd = false;
+      const below = scrollHeight - scrollTop - clientHeight;
+      if (scrollTop < this.#lastTop && below >= 1) this.#followsEnd = false;
+      else if (scrollTop > this.#lastTop && below < LINE_PIXELS) this.#followsEnd = true;
       this.#lastTop = scrollTop;
       this.refresh();
     });
@@ -63,7 +66,8 @@ export class Viewer {
     const height = Math.max(view, Math.min(full, TALLEST_PIXELS));
     this.#extent.style.height = `${height}px`;
     if (this.#followsEnd) this.#window.scrollTop = height;
-    const { scrollTop } = this.#window;
+    // Only a move away from here is the reader's own.
+    const scrollTop = (this.#lastTop = this.#window.scrollTop);
     const top = full > height ? Math.round((scrollTop * (full - view)) / (height - view)) : scrollTop;
 
     const count = Math.ceil(length / PAGE_LINES);

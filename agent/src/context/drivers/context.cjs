@@ -15,6 +15,9 @@ const { Worker } = require("node:worker_threads");
 /** @type {any} The loader's older parts have no published types. */
 const Module = require("node:module");
 
+/** @type {any} */
+const asyncWrap = require(/** @type {string} */ ("internal/test/binding")).internalBinding("async_wrap");
+
 const { rewrite } = require("./rewrite.cjs");
 const stdio = require("./stdio.cjs");
 
@@ -53,6 +56,8 @@ class Snippet {
 
   /** @param {string} source @param {string} cwd @param {string[]} variables */
   async run(source, cwd, variables) {
+    // Any async hook, ours too, turns on checks that end Node when a callback is stopped by force.
+    for (const field of ["kCheck", "kTotals"]) asyncWrap.async_hook_fields[asyncWrap.constants[field]] = 0;
     try {
       if (cwd) process.chdir(cwd);
       for (const variable of variables) {
@@ -90,7 +95,7 @@ class Snippet {
     try {
       return await value;
     } finally {
-      if (this.isAbandoned) await { then() {} };
+      if (this.isAbandoned) await new Promise(() => {});
     }
   }
 

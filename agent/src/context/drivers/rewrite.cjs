@@ -142,7 +142,8 @@ function rewrite(source) {
   /** @type {Node[]} */
   const statements = acorn.parse(source, OPTIONS).body;
   const rewriter = new Rewriter(source);
-  statements.forEach((node, index) => rewriter.topLevel(node, index === statements.length - 1));
+  const last = statements.filter(({ type }) => !/^(FunctionDeclaration|EmptyStatement)$/.test(type)).at(-1);
+  statements.forEach((node) => rewriter.topLevel(node, node === last));
   const kept = rewriter.functions.map(({ start, end }) => ({ start, end, text: source.slice(start, end) }));
   return {
     names: rewriter.names,
