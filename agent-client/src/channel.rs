@@ -98,7 +98,10 @@ impl Channel {
         Ok(self.0.connection.lock().insert(connection).clone())
     }
 
-    async fn send(self, mut request: Request<Body>) -> Result<Response<Incoming>, StdError> {
+    pub(crate) async fn send(
+        self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, StdError> {
         let mut uri = std::mem::take(request.uri_mut()).into_parts();
         (uri.scheme, uri.authority) =
             (Some(Scheme::HTTP), Some(Authority::from_static("localhost")));

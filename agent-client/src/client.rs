@@ -59,7 +59,7 @@ impl ClientBuilder {
     pub async fn connect(self) -> Result<Client> {
         let wait_for_agent = self.wait_for_agent;
         let client = self.connect_lazily()?;
-        Backoff::new(wait_for_agent).retry(|| client.info_once()).await?;
+        Backoff::new(wait_for_agent).retry(|| client.info_once(true)).await?;
         Ok(client)
     }
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use guestd_proto::Address;
+use guestd_proto::{Address, QuietSocket};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpStream, UnixStream},
@@ -55,8 +55,8 @@ pub async fn dial(address: &Address) -> Result<Box<dyn Socket>> {
     connected.map_err(|source| Error::Connect { address: address.clone(), source })
 }
 
-async fn connect_unix(path: &Path, owner: &str) -> io::Result<UnixStream> {
-    UnixStream::connect(path).await.map_err(|error| {
+async fn connect_unix(path: &Path, owner: &str) -> io::Result<QuietSocket> {
+    UnixStream::connect(path).await.and_then(QuietSocket::new).map_err(|error| {
         let hint = match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => format!("is {owner} running?"),
             ErrorKind::PermissionDenied => "only the socket's owner may use it".into(),

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use guestd_proto::v1::{
     self, AttachRequest, Gap, Outcome, Record, Started, Stream, event::Event as Wire,
 };
-use tonic::{Code, Streaming};
+use tonic::Code;
 
-use crate::{Client, Error, Result, retry::Backoff};
+use crate::{Client, Error, Result, event_stream::EventStream, retry::Backoff};
 
 const MOST_COLLECTED_BYTES: usize = 256 << 20;
 
@@ -61,17 +61,21 @@ pub struct Execution {
     client: Client,
     /// The request that would carry on from here.
     resume: AttachRequest,
-    stream: Option<Streaming<v1::Event>>,
+    stream: Option<EventStream>,
     backoff: Backoff,
     is_over: bool,
 }
 
 /// A stream whose first event has arrived.
-pub(crate) struct Events(Started, Streaming<v1::Event>);
+pub(crate) struct Events(Started, EventStream);
 
 impl Events {
-    pub async fn begin(call: tonic::Result<tonic::Response<Streaming<v1::Event>>>) -> Result<Self> {
-        let mut stream = call?.into_inner();
+    pub async fn begin(
+        client: &Client,
+        path: &'static str,
+        request: impl prost::Message,
+    ) -> Result<Self> {
+        let mut stream = EventStream::open(client.channel(), path, request).await?;
         match stream.message().await?.and_then(|first| first.event) {
             Some(Wire::Started(started)) => Ok(Self(started, stream)),
             _ => Err(Error::Protocol("a stream did not begin with `started`".into())),
@@ -97,7 +101,7 @@ impl Client {
     }
 
     async fn attach_once(&self, request: AttachRequest) -> Result<Events> {
-        Events::begin(self.exec().attach(request).await).await
+        Events::begin(self, "/guestd.v1.Exec/Attach", request).await
     }
 }
 

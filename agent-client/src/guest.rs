@@ -21,11 +21,16 @@ pub struct Resume {
 impl Client {
     /// The agent's version, runtimes and limits, and the guest's health.
     pub async fn info(&self) -> Result<Info> {
-        self.backoff().retry(|| self.info_once()).await
+        self.backoff().retry(|| self.info_once(false)).await
     }
 
-    pub(crate) async fn info_once(&self) -> Result<Info> {
-        let info = self.guest().info(InfoRequest {}).await?.into_inner();
+    /// The same without runtimes, features, limits, warnings and health, which is quicker.
+    pub async fn brief_info(&self) -> Result<Info> {
+        self.backoff().retry(|| self.info_once(true)).await
+    }
+
+    pub(crate) async fn info_once(&self, brief: bool) -> Result<Info> {
+        let info = self.guest().info(InfoRequest { brief }).await?.into_inner();
         self.note_checkpoint(info.checkpoint.clone());
         Ok(info)
     }

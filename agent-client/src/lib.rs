@@ -26,6 +26,7 @@ mod command;
 mod contexts;
 mod dial;
 mod error;
+mod event_stream;
 mod execution;
 mod files;
 mod forward;

@@ -79,7 +79,7 @@ impl Client {
                 // A wait can be long, so each break gets the client's full patience.
                 Err(error) if error.is_transient() => {
                     self.backoff().pause_after(error).await?;
-                    self.info().await?;
+                    self.brief_info().await?;
                 }
                 reply => return Ok(reply?.into_inner()),
             }

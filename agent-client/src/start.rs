@@ -32,7 +32,7 @@ impl Client {
     pub async fn run(&self, command: Command) -> Result<Execution> {
         let request = RunRequest { lease_id: random_id(), ..command.0 };
         let lease_id = request.lease_id.clone();
-        let attempt = |request| async move { Events::begin(self.exec().run(request).await).await };
+        let attempt = |request| Events::begin(self, "/guestd.v1.Exec/Run", request);
         let events = self.start_once(request, attempt).await?;
         Ok(Execution::of_run(self.clone(), events, lease_id))
     }
@@ -129,7 +129,7 @@ impl Client {
         if let Some(sighting) = self.sighting.lock().clone().filter(is_fresh) {
             return Ok(sighting);
         }
-        let checkpoint = required(self.info().await?.checkpoint, "checkpoint")?;
+        let checkpoint = required(self.brief_info().await?.checkpoint, "checkpoint")?;
         Ok(Sighting { checkpoint, received: Instant::now(), connection })
     }
 }

@@ -12,12 +12,12 @@ use tokio::sync::watch;
 
 use crate::{
     apps::Apps,
-    command::Registry,
+    command::{Launchers, Registry},
     config::Config,
     context::Contexts,
     history::History,
     output::Store,
-    process::{CgroupRoot, Trees},
+    process::{CgroupRoot, Trees, sys},
     runtime::{Runtimes, Scratch, Versions},
     state_dir::StateDir,
     token::Token,
@@ -30,8 +30,8 @@ const DEFAULT_WORKDIR: &str = "/buddy";
 /// descriptor slow.
 const OPEN_FILES: u64 = 65_536;
 const MOST_OPEN_FILES: u64 = 524_288;
-/// Its pipes, pidfd and log files, and its caller's connection.
-const FILES_PER_COMMAND: u64 = 8;
+/// Its pipes, pidfd, CPU counter and log files, and its caller's connection.
+const FILES_PER_COMMAND: u64 = 10;
 
 pub struct Agent {
     pub config: Config,
@@ -50,6 +50,7 @@ pub struct Agent {
     pub state_dir: StateDir,
     pub logs: Arc<Store>,
     pub registry: Mutex<Registry>,
+    pub launchers: Arc<Launchers>,
     pub apps: Apps,
     pub contexts: Contexts,
     pub is_oom_shielded: bool,
@@ -96,6 +97,7 @@ impl Agent {
             state_dir,
             logs: Arc::new(logs),
             registry: Mutex::new(Registry::new(history)),
+            launchers: Launchers::new(),
             apps: Apps::default(),
             contexts: Contexts::new(&config.state_dir),
             is_oom_shielded: shield_from_oom_killer(),
@@ -114,8 +116,9 @@ impl Agent {
             if let Err(error) = surveyor.survey_runtimes() {
                 tracing::warn!(%error, "cannot look for runtimes");
             }
-            drop(surveying);
             surveyor.trees.stock_up();
+            sys::release_code();
+            drop(surveying);
         });
         Ok(agent)
     }

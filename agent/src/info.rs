@@ -14,12 +14,26 @@ use crate::{agent::Agent, machine, user};
 const SURVEY_WAIT: Duration = Duration::from_secs(2);
 
 impl Agent {
-    pub async fn info(&self) -> InfoResponse {
+    pub async fn info(&self, is_brief: bool) -> InfoResponse {
+        let details = if is_brief { InfoResponse::default() } else { self.details().await };
+        let registry = self.registry.lock();
+        InfoResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            instance_id: registry.instance_id.clone(),
+            running_commands: registry.running_count() as u32,
+            idle_ms: registry.idle_time().as_millis() as u64,
+            user: self.user.clone(),
+            workdir: self.workdir.to_string_lossy().into(),
+            checkpoint: Some(registry.checkpoint()),
+            ..details
+        }
+    }
+
+    async fn details(&self) -> InfoResponse {
         let _ = timeout(SURVEY_WAIT, self.surveyed.clone().changed()).await;
         let limits = &self.config.limits;
         let (log_bytes_per_command, log_bytes_total) = self.logs.limits();
-        let mut info = InfoResponse {
-            version: env!("CARGO_PKG_VERSION").into(),
+        InfoResponse {
             runtimes: self.usable_runtimes(),
             limits: Some(AgentLimits {
                 source_bytes: MAX_SOURCE_BYTES as u64,
@@ -32,18 +46,10 @@ impl Agent {
                 contexts: limits.contexts as u64,
             }),
             features: self.features(),
-            user: self.user.clone(),
-            workdir: self.workdir.to_string_lossy().into(),
             warnings: self.warnings(),
             health: Some(machine::health(&self.workdir)),
             ..InfoResponse::default()
-        };
-        let registry = self.registry.lock();
-        info.instance_id = registry.instance_id.clone();
-        info.running_commands = registry.running_count() as u32;
-        info.idle_ms = registry.idle_time().as_millis() as u64;
-        info.checkpoint = Some(registry.checkpoint());
-        info
+        }
     }
 
     pub fn warnings(&self) -> Vec<String> {

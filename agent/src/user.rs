@@ -2,14 +2,25 @@
 //!
 //! A static glibc would load the guest's NSS modules for this, which can crash.
 
-use std::{env, fs, path::PathBuf};
+use std::{
+    env, fs,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    sync::LazyLock,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use nix::unistd::{getegid, geteuid};
+use parking_lot::Mutex;
 
 use crate::{
     error::{Doing, Error, Result, excerpt},
     process::sys,
 };
+
+const FILES: [&str; 2] = ["/etc/passwd", "/etc/group"];
+
+type FileState = (u64, u64, i64, i64);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct User {
@@ -24,11 +35,12 @@ pub struct User {
 
 /// Whether the agent can run commands as other users.
 pub fn can_switch() -> bool {
-    geteuid().is_root()
+    static IS_ROOT: LazyLock<bool> = LazyLock::new(|| geteuid().is_root());
+    *IS_ROOT
 }
 
 impl User {
-    /// The user to run as, by name or uid. Read anew each time, so `usermod` takes effect at once.
+    /// The user to run as, by name or uid. A change to the files, as by `usermod`, counts at once.
     pub fn find(name: &str) -> Result<Self> {
         if !can_switch() {
             let own = Self::of_agent();
@@ -73,9 +85,19 @@ impl User {
     }
 
     fn read(name: &str) -> Option<Self> {
-        let read = |path| fs::read(path).unwrap_or_default();
-        let (passwd, group) = (read("/etc/passwd"), read("/etc/group"));
-        Self::parse(name, &String::from_utf8_lossy(&passwd), &String::from_utf8_lossy(&group))
+        static LAST: Mutex<Option<(String, [FileState; 2], User)>> = Mutex::new(None);
+        let states = FILES.map(settled_state);
+        let states = states[0].zip(states[1]).map(Into::into);
+        if let Some((asked, then, user)) = &*LAST.lock()
+            && (&**asked, Some(*then)) == (name, states)
+        {
+            return Some(user.clone());
+        }
+        let [passwd, group] = FILES.map(|path| fs::read(path).unwrap_or_default());
+        let user =
+            Self::parse(name, &String::from_utf8_lossy(&passwd), &String::from_utf8_lossy(&group))?;
+        *LAST.lock() = states.map(|states| (name.into(), states, user.clone()));
+        Some(user)
     }
 
     fn parse(wanted: &str, passwd: &str, group: &str) -> Option<Self> {
@@ -102,6 +124,14 @@ impl User {
             shell: path_or(6, "/bin/sh"),
         })
     }
+}
+
+/// `None` for a file that could change again within the same tick of its clock, unnoticed.
+fn settled_state(path: &str) -> Option<FileState> {
+    let file = fs::metadata(path).ok()?;
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs() as i64;
+    (now.abs_diff(file.ctime()) > 2)
+        .then(|| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()))
 }
 
 fn field(line: &str, index: usize) -> &str {

@@ -46,7 +46,7 @@ where
     type Decoder = ProstDecoder<Received>;
 
     fn encoder(&mut self) -> Self::Encoder {
-        PaddingEncoder { unpadded_left: UNPADDED_MESSAGES, sent: PhantomData }
+        PaddingEncoder { padding: Padding::default(), sent: PhantomData }
     }
 
     fn decoder(&mut self) -> Self::Decoder {
@@ -54,9 +54,30 @@ where
     }
 }
 
+/// Counts the small messages of one call.
+#[derive(Default)]
+pub struct Padding {
+    unpadded: u32,
+}
+
+impl Padding {
+    /// Appends `message`, padded if it is one small message too many.
+    pub fn encode(&mut self, message: &impl Message, buffer: &mut impl BufMut) {
+        let missing = SMALL_MESSAGE_BYTES.saturating_sub(message.encoded_len());
+        message.encode_raw(buffer);
+        if missing > 0 && self.unpadded < UNPADDED_MESSAGES {
+            self.unpadded += 1;
+        } else if missing > 0 {
+            encode_key(PADDING_FIELD, WireType::LengthDelimited, buffer);
+            encode_varint(missing as u64, buffer);
+            buffer.put_bytes(0, missing);
+        }
+    }
+}
+
 /// Encodes the messages of one call.
 pub struct PaddingEncoder<Sent> {
-    unpadded_left: u32,
+    padding: Padding,
     sent: PhantomData<Sent>,
 }
 
@@ -65,20 +86,8 @@ impl<Sent: Message> tonic::codec::Encoder for PaddingEncoder<Sent> {
     type Error = Status;
 
     fn encode(&mut self, message: Sent, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        let length = message.encoded_len();
-        buffer.reserve(length);
-        message.encode_raw(buffer);
-        if length >= SMALL_MESSAGE_BYTES {
-            return Ok(());
-        }
-        if let Some(left) = self.unpadded_left.checked_sub(1) {
-            self.unpadded_left = left;
-        } else {
-            let padding = SMALL_MESSAGE_BYTES - length;
-            encode_key(PADDING_FIELD, WireType::LengthDelimited, buffer);
-            encode_varint(padding as u64, buffer);
-            buffer.put_bytes(0, padding);
-        }
+        buffer.reserve(message.encoded_len());
+        self.padding.encode(&message, buffer);
         Ok(())
     }
 

@@ -72,7 +72,7 @@ pub fn run() {
     compare(
         "2 GiB of output",
         Amount::Bytes(FLOOD_BYTES),
-        5,
+        9,
         &mut [
             ("a bare pipe", &mut || assert_eq!(drain(&mut bare(&flood)), FLOOD_BYTES)),
             ("guestd", &mut || assert_eq!(bench.run(Command::argv(flood)), FLOOD_BYTES)),
@@ -81,7 +81,7 @@ pub fn run() {
     report_memory("peak memory so far", &[("guestd", memory_bytes(bench.agent.pid(), "VmHWM"))]);
 
     compare(
-        "2 GiB of output, into a pipe",
+        "the same, into a pipe",
         Amount::Bytes(FLOOD_BYTES),
         5,
         &mut [

@@ -18,6 +18,9 @@ pub enum Amount {
 
 /// Runs each contender `runs` times, in turns, and prints its time over the first one's.
 pub fn compare(work: &str, amount: Amount, runs: usize, contenders: &mut [Contender<'_>]) {
+    if std::env::var("ONLY").is_ok_and(|words| !words.split(',').any(|word| work.contains(word))) {
+        return;
+    }
     let mut times = vec![Vec::new(); contenders.len()];
     let in_a_row = runs.div_ceil(TURNS);
     for _ in 0..runs / in_a_row {

@@ -80,7 +80,8 @@ async fn stalled_streams_delay_no_other_call_on_their_connection() {
     let writers = join_all(floods.iter().map(|flood| client.write_stdin(flood.id(), endless())));
     let others = async {
         for flood in &floods {
-            let is_full = async || client.get(flood.id()).await.unwrap().stdout_bytes > 2 << 20;
+            let window = u64::from(guestd_proto::STREAM_WINDOW_BYTES);
+            let is_full = async || client.get(flood.id()).await.unwrap().stdout_bytes > window;
             eventually("its window is full", is_full).await;
         }
         assert_eq!(shell(&client, "echo through").await, "through\n");

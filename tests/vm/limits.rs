@@ -18,6 +18,7 @@ async fn workloads_are_contained() {
     limits_hold(&client).await;
     a_memory_hog_dies_alone(&client).await;
     a_fork_bomb_leaves_room_and_can_be_killed(&client).await;
+    stopping_every_process_does_not_stop_the_agent(&client).await;
     assert_eq!(client.info().await.unwrap().instance_id, instance, "the agent never restarted");
 }
 
@@ -74,4 +75,17 @@ async fn a_fork_bomb_leaves_room_and_can_be_killed(client: &Client) {
         shell(client, "cat /proc/[0-9]*/comm 2>/dev/null | grep -c perl; true").await,
         "0\n"
     );
+}
+
+/// It may catch a child between taking on the user and the exec, while the agent waits for it.
+async fn stopping_every_process_does_not_stop_the_agent(client: &Client) {
+    let stopper = Command::argv(["perl", "-e", "print STDERR 'x'; kill STOP, -1 while 1"]);
+    let stopper = client.start(stopper).await.unwrap().id;
+    eventually("it runs", async || client.get(&stopper).await.unwrap().stderr_bytes > 0).await;
+    for _ in 0..10 {
+        let id = client.start(Command::argv(["sleep", "600"])).await.unwrap().id;
+        assert_eq!(client.kill(&id, Some(Duration::ZERO)).await.unwrap().survivors, []);
+    }
+    assert_eq!(client.kill(&stopper, Some(Duration::ZERO)).await.unwrap().survivors, []);
+    assert_eq!(shell(client, "echo moving").await, "moving\n");
 }

@@ -124,7 +124,7 @@ impl Sandbox {
 
 /// The guest's directory in which tasks, apps and commands start.
 pub(super) async fn workspace(client: &Client, plan: &Plan) -> Result<String> {
-    Ok(join(&client.info().await?.workdir, &plan.tasks.directory))
+    Ok(join(&client.brief_info().await?.workdir, &plan.tasks.directory))
 }
 
 fn join(directory: &str, rest: &str) -> String {

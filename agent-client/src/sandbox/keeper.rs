@@ -161,5 +161,5 @@ impl Sandbox {
 }
 
 pub(super) async fn idle_time(client: &Client) -> crate::Result<Duration> {
-    Ok(Duration::from_millis(client.info().await?.idle_ms))
+    Ok(Duration::from_millis(client.brief_info().await?.idle_ms))
 }

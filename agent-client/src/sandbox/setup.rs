@@ -241,8 +241,11 @@ impl<'a> Setup<'a> {
 
     async fn execute(&mut self, guest: &Guest, step: &Step, source: &str) -> Result<()> {
         let workspace = workspace(&guest.client, self.plan).await?;
-        let cwd =
-            if step.is_clone { guest.client.info().await?.workdir } else { workspace.clone() };
+        let cwd = if step.is_clone {
+            guest.client.brief_info().await?.workdir
+        } else {
+            workspace.clone()
+        };
         // As in a CI script, the first line that fails ends the task.
         let command = Command::source(if source.trim().contains('\n') {
             format!("set -e; {source}")

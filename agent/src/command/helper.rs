@@ -4,7 +4,7 @@ use std::{ffi::OsStr, fs::File, io, os::fd::AsFd, path::Path, time::Duration};
 
 use tokio::{runtime::Handle, time::timeout};
 
-use super::{pump::Source, setting::Setting, stdio};
+use super::{setting::Setting, source::Source, stdio};
 use crate::process::{Tree, sys};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);

@@ -1,4 +1,4 @@
-//! From an admitted request to a process. All of it may block, so it runs off the event loop.
+//! From an admitted request to a process. It may block, so as a rule it runs off the event loop.
 
 use std::{
     path::{Path, PathBuf},
@@ -42,6 +42,25 @@ struct Program {
     script: Option<Script>,
 }
 
+/// Whether a launch can neither take long nor hold up another command. Waking a thread for it
+/// would then only add a fifth to the cost of a short command.
+pub fn suits_event_loop(agent: &Agent, request: &Request) -> bool {
+    let run = &request.run;
+    // The others run a helper, or look in places that may be slow.
+    let is_plain = match run.argv.first() {
+        Some(program) => !program.contains('/'),
+        None => agent.runtimes.find(&run.runtime).is_ok_and(|runtime| runtime.name == "SHELL"),
+    };
+    is_plain
+        && !request.login
+        && run.context.is_empty()
+        && run.limits.is_none()
+        && !run.env.contains_key("PATH")
+        && agent.workdir.join(&run.cwd).starts_with(&agent.workdir)
+        && agent.registry.lock().running_count() == 1
+        && agent.trees.are_all_retired()
+}
+
 /// An error means that nothing ran and no record was made.
 pub fn launch(reservation: Reservation, request: Request) -> Result<(Found, Supervisor)> {
     if !request.run.context.is_empty() {
@@ -62,11 +81,10 @@ fn launch_in(
     let run = &request.run;
     let mut setting = Setting::new(agent, &run.user, &run.cwd)?;
     let program = prepare(&mut setting, tree, &request)?;
-    let (ours, theirs) =
-        setting.user.act_as(|| stdio::connect(run))?.doing(match run.terminal {
-            Some(_) => "open a terminal (is /dev/pts mounted?)",
-            None => "make pipes",
-        })?;
+    let (ours, theirs) = stdio::connect(run, Some(&setting.user)).doing(match run.terminal {
+        Some(_) => "open a terminal (is /dev/pts mounted?)",
+        None => "make pipes",
+    })?;
     let described = Record {
         runtime: program.runtime.clone(),
         user: setting.user.name.clone(),

@@ -1,70 +1,16 @@
 //! Moves a command's output from its pipe or terminal into its log.
 
-use std::{
-    io::{self, ErrorKind},
-    os::fd::OwnedFd,
-};
+use std::{io, os::fd::OwnedFd};
 
 use bytes::Bytes;
-use nix::fcntl::{FcntlArg, fcntl};
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    task::yield_now,
-};
+use tokio::task::yield_now;
 
-use crate::{
-    output::{CHUNK_BYTES, Channel, Log},
-    process::sys,
-};
+use super::source::Source;
+use crate::output::{Channel, Log};
 
-/// A read this large shows that the command has more to say than a default pipe lets through.
-const CHATTY_BYTES: usize = 48 << 10;
-const CHATTY_PIPE_BYTES: i32 = 1 << 20;
 /// The most that is taken after the first process has exited: what a full pipe holds, and room
 /// for filters such as `tee` to finish.
 const LAST_BYTES: usize = 4 << 20;
-
-/// The reading end of a pipe or terminal.
-pub struct Source {
-    fd: AsyncFd<OwnedFd>,
-    has_ended: bool,
-    is_chatty: bool,
-}
-
-impl Source {
-    pub fn new(fd: OwnedFd) -> io::Result<Self> {
-        Ok(Self { fd: sys::watch(fd, Interest::READABLE)?, has_ended: false, is_chatty: false })
-    }
-
-    /// The next bytes, or `None` once every writer has closed its end.
-    pub async fn read(&mut self) -> Option<Vec<u8>> {
-        if self.has_ended {
-            return None;
-        }
-        let read =
-            self.fd.async_io(Interest::READABLE, |fd| sys::read_up_to(fd, CHUNK_BYTES)).await;
-        self.take(read)
-    }
-
-    /// What can be read without waiting.
-    pub fn read_ready(&mut self) -> Option<Vec<u8>> {
-        match (!self.has_ended).then(|| sys::read_up_to(&self.fd, CHUNK_BYTES))? {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
-            read => self.take(read),
-        }
-    }
-
-    /// A terminal ends with an error where a pipe ends with nothing.
-    fn take(&mut self, read: io::Result<Vec<u8>>) -> Option<Vec<u8>> {
-        let bytes = read.unwrap_or_default();
-        self.has_ended = bytes.is_empty();
-        if bytes.len() >= CHATTY_BYTES && !self.is_chatty {
-            self.is_chatty = true;
-            let _ = fcntl(&self.fd, FcntlArg::F_SETPIPE_SZ(CHATTY_PIPE_BYTES));
-        }
-        (!self.has_ended).then_some(bytes)
-    }
-}
 
 /// Every method can be cancelled without losing a byte.
 pub struct Pump {

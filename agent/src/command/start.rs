@@ -3,10 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use guestd_proto::v1::{Record, RetryGuard, RunRequest};
-use tokio::sync::{oneshot, watch};
+use tokio::{
+    sync::{oneshot, watch},
+    task::yield_now,
+};
 
 use super::{
     Attachment, Registry,
+    launch::{launch, suits_event_loop},
     lease::Claim,
     registry::Found,
     request::{Request, duration},
@@ -83,20 +87,26 @@ impl Agent {
             }
         };
         let (reply, replied) = oneshot::channel();
-        let agent = self.clone();
-        tokio::task::spawn_blocking(move || {
-            match super::launch::launch(reservation, request) {
-                Ok((found, supervisor)) => {
-                    let agent = agent.clone();
-                    tokio::spawn(async move {
-                        let _ = reply.send(look(&agent, found));
-                        supervisor.run().await;
-                    });
-                }
-                Err(error) => drop(reply.send(Err(error))),
-            }
-            agent.trees.stock_up();
-        });
+        let (agent, is_quick) = (self.clone(), suits_event_loop(self, &request));
+        let begin = move || match launch(reservation, request) {
+            Ok((found, supervisor)) => drop(tokio::spawn(async move {
+                let _ = reply.send(look(&supervisor.agent, found));
+                supervisor.run().await;
+            })),
+            Err(error) => drop(reply.send(Err(error))),
+        };
+        if is_quick {
+            begin();
+            tokio::spawn(async move {
+                yield_now().await;
+                agent.trees.stock_up();
+            });
+        } else {
+            self.launchers.run(move || {
+                begin();
+                agent.trees.stock_up();
+            });
+        }
         replied.await.map_err(|_| Error::Stopping)?
     }
 

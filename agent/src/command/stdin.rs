@@ -14,7 +14,7 @@ use nix::{
     unistd::write,
 };
 use parking_lot::Mutex;
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
 
 use super::{Command, request::check_name, stdio};
 use crate::{
@@ -34,7 +34,7 @@ pub struct Stdin {
 
 struct State {
     /// `None` once closed.
-    fd: Option<Arc<AsyncFd<OwnedFd>>>,
+    fd: Option<Arc<sys::Watched>>,
     /// Bytes that go before any writer's: the request's own, or a terminal's end-of-file.
     queued: Bytes,
     writers: VecDeque<Progress>,
@@ -74,7 +74,7 @@ impl Stdin {
     /// Writes what is queued, then what a writer's `data` at `offset` holds that is new.
     async fn deliver(&self, chunk: Option<(&str, u64, &[u8])>) {
         let Some(fd) = self.state.lock().fd.clone() else { return };
-        let write_all = |fd: &OwnedFd| -> io::Result<()> {
+        let write_all = |fd: &Arc<OwnedFd>| -> io::Result<()> {
             let state = &mut *self.state.lock();
             while !state.queued.is_empty() {
                 let count = write(fd, &state.queued)?;

@@ -5,14 +5,17 @@ use std::{
     io,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::fs::OpenOptionsExt,
+        unix::fs::{OpenOptionsExt, fchown},
     },
 };
 
 use guestd_proto::v1::{RunRequest, TerminalSize};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use crate::process::sys;
+use crate::{
+    process::sys,
+    user::{self, User},
+};
 
 /// The agent's ends, which never block.
 pub struct Ours {
@@ -35,22 +38,16 @@ impl Theirs {
     }
 }
 
-/// Call this as the command's user, who must own the pipes to open `/dev/stdout`.
-pub fn connect(request: &RunRequest) -> io::Result<(Ours, Theirs)> {
+/// The command's user must be their `owner`, to open `/dev/stdout`.
+pub fn connect(request: &RunRequest, owner: Option<&User>) -> io::Result<(Ours, Theirs)> {
     if let Some(size) = request.terminal {
-        let flags = libc::O_NOCTTY | libc::O_NONBLOCK;
-        let master = OwnedFd::from(
-            File::options().read(true).write(true).custom_flags(flags).open("/dev/ptmx")?,
-        );
-        resize(&master, size)?;
-        let theirs =
-            Theirs { stdin: sys::open_terminal_peer(&master)?, stdout: None, stderr: None };
-        expect_utf8(&theirs.stdin)?;
-        return Ok((
-            Ours { stdin: Some(master.try_clone()?), stdout: master, stderr: None },
-            theirs,
-        ));
+        let open = || open_terminal(size);
+        return owner.map_or_else(open, |owner| owner.act_as(open).map_err(io::Error::other)?);
     }
+    let hand_over = |pipe: &OwnedFd| match owner.filter(|_| user::can_switch()) {
+        Some(owner) => fchown(pipe, Some(owner.uid), Some(owner.gid)),
+        None => Ok(()),
+    };
     let (our_stdin, stdin) = if request.open_stdin || !request.stdin.is_empty() {
         let (reader, writer) = io::pipe()?;
         (Some(never_blocking(writer.into())?), reader.into())
@@ -60,7 +57,18 @@ pub fn connect(request: &RunRequest) -> io::Result<(Ours, Theirs)> {
     let (our_stdout, stdout) = output_pipe()?;
     let (our_stderr, stderr) = (!request.merge_output).then(output_pipe).transpose()?.unzip();
     let ours = Ours { stdin: our_stdin, stdout: our_stdout, stderr: our_stderr };
+    ours.stdin.iter().chain([&ours.stdout]).chain(&ours.stderr).try_for_each(hand_over)?;
     Ok((ours, Theirs { stdin, stdout: Some(stdout), stderr }))
+}
+
+fn open_terminal(size: TerminalSize) -> io::Result<(Ours, Theirs)> {
+    let flags = libc::O_NOCTTY | libc::O_NONBLOCK;
+    let master = File::options().read(true).write(true).custom_flags(flags).open("/dev/ptmx")?;
+    let master = OwnedFd::from(master);
+    resize(&master, size)?;
+    let theirs = Theirs { stdin: sys::open_terminal_peer(&master)?, stdout: None, stderr: None };
+    expect_utf8(&theirs.stdin)?;
+    Ok((Ours { stdin: Some(master.try_clone()?), stdout: master, stderr: None }, theirs))
 }
 
 /// Our end, then the command's.

@@ -188,7 +188,7 @@ impl Supervisor {
         let outlive_survivors = async {
             join_all(pumps.iter_mut().map(Pump::discard)).await;
             drop(pumps);
-            agent.trees.release_when_empty(&tree).await;
+            agent.trees.retire(&tree).await;
             drop(script);
         };
         tokio::join!(release_replay, outlive_survivors);

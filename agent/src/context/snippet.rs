@@ -88,7 +88,7 @@ pub fn prepare(agent: &Agent, request: &Request) -> Result<Prepared> {
         Ok(interpreter) => interpreter.clone(),
         // A record and no refusal, so that a caller who misses the reply and asks again learns it too.
         Err(cause) => {
-            let (ours, _) = stdio::connect(run).doing("make pipes")?;
+            let (ours, _) = stdio::connect(run, None).doing("make pipes")?;
             let turn = Err((Errno::ENOTRECOVERABLE, agent.contexts.tell_loss(&context, &cause)));
             return Ok(Prepared { described, ours, snippet, turn });
         }

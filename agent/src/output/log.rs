@@ -19,8 +19,9 @@ use super::{
 const TAIL_BYTES: u64 = 1 << 20;
 /// How far a command may run ahead of a caller.
 const LEAD_BYTES: u64 = 512 << 10;
-/// How much is kept of what a caller was sent, in case its connection breaks with it in flight.
-const REPLAY_BYTES: u64 = 2 * guestd_proto::STREAM_WINDOW_BYTES as u64;
+/// How much is kept of what a caller was sent, in case its connection breaks with it in flight:
+/// its window, and the buffers at both ends.
+const REPLAY_BYTES: u64 = guestd_proto::STREAM_WINDOW_BYTES as u64 + (3 << 19);
 const HEADS: [Part; 2] = [Part::Stdout, Part::Stderr];
 /// What a finished log costs in memory beyond its bytes.
 const RETAINED_OVERHEAD: usize = 1024;

@@ -28,7 +28,7 @@ const SLOW_DELETE_BYTES: u64 = 1 << 20;
 const WINDOW_MEMORY: u64 = 64 << 20;
 const LEAST_WINDOW: u64 = 32 << 10;
 /// For finished logs that hold bytes which are not on disk.
-const RETAINED_MEMORY: usize = 12 << 20;
+const RETAINED_MEMORY: usize = 6 << 20;
 
 /// The files that a log may have.
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use std::{
 };
 
 use guestd_proto::v1::ResourceLimits;
+use parking_lot::Mutex;
 
 use super::sys;
 
@@ -18,6 +19,9 @@ const MOST_PIDS: u64 = 1 << 22;
 pub struct Cgroup {
     path: PathBuf,
     counts_memory: bool,
+    /// Opened ahead of need, each for one use: the first look into a new cgroup is slow.
+    directory: Mutex<Option<File>>,
+    cpu_counter: Mutex<Option<File>>,
 }
 
 #[derive(Default)]
@@ -28,15 +32,18 @@ pub struct Usage {
 
 impl Cgroup {
     pub fn at(path: PathBuf, counts_memory: bool) -> Self {
-        Self { path, counts_memory }
+        Self { path, counts_memory, directory: Mutex::default(), cpu_counter: Mutex::default() }
     }
 
     pub fn create(&self) -> io::Result<()> {
-        fs::create_dir(&self.path)
+        fs::create_dir(&self.path)?;
+        *self.directory.lock() = self.open().ok();
+        *self.cpu_counter.lock() = File::open(self.path.join("cpu.stat")).ok();
+        Ok(())
     }
 
     pub fn open(&self) -> io::Result<File> {
-        File::open(&self.path)
+        self.directory.lock().take().map_or_else(|| File::open(&self.path), Ok)
     }
 
     pub fn limit(&self, limits: &ResourceLimits) -> io::Result<()> {
@@ -67,7 +74,9 @@ impl Cgroup {
     }
 
     pub fn cpu(&self) -> Option<Duration> {
-        self.number("cpu.stat", "usage_usec ").map(Duration::from_micros)
+        let opened = self.cpu_counter.lock().take();
+        let file = opened.or_else(|| File::open(self.path.join("cpu.stat")).ok())?;
+        number_in(file, "usage_usec ").map(Duration::from_micros)
     }
 
     pub fn had_oom_kill(&self) -> bool {
@@ -112,11 +121,15 @@ impl Cgroup {
         File::options().write(true).open(self.path.join(file))?.write_all(value.as_bytes())
     }
 
-    /// The number on the line of `file` that starts with `label`.
     fn number(&self, file: &str, label: &str) -> Option<u64> {
-        let text = sys::read_up_to(File::open(self.path.join(file)).ok()?, 512).ok()?;
-        str::from_utf8(&text).ok()?.lines().find_map(|line| line.strip_prefix(label)?.parse().ok())
+        number_in(File::open(self.path.join(file)).ok()?, label)
     }
+}
+
+/// The number on the line of `file` that starts with `label`.
+fn number_in(file: File, label: &str) -> Option<u64> {
+    let text = sys::read_up_to(file, 512).ok()?;
+    str::from_utf8(&text).ok()?.lines().find_map(|line| line.strip_prefix(label)?.parse().ok())
 }
 
 /// `top` and the directories below it, parents first.

@@ -2,8 +2,8 @@
 //!
 //! The child borrows our memory until it execs, so that the cost does not grow with the agent. It
 //! may therefore only make raw system calls: no allocation, no locks, and none of libc's wrappers
-//! that act on every thread. The calling thread sleeps meanwhile, and a workload can stretch that
-//! by stopping the child, so never call this on the event loop.
+//! that act on every thread. The calling thread sleeps meanwhile, for as long as a busy guest or a
+//! slow file system keeps the child from its exec.
 #![allow(unsafe_code)]
 
 use std::{
@@ -13,7 +13,10 @@ use std::{
     mem::{self, MaybeUninit},
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
     ptr,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use nix::{
@@ -25,8 +28,13 @@ use super::{Child, sys};
 use crate::user::User;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
+const CLONE_CLEAR_SIGHAND: u64 = 1 << 32;
 const SHARED_FLAGS: c_int = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD;
 const LAST_SIGNAL: c_int = 64;
+
+/// One bit each. The agent comes to ignore no more once it runs.
+static IGNORED_SIGNALS: LazyLock<u64> =
+    LazyLock::new(|| guestd_proto::ignored_signals().unwrap_or(u64::MAX));
 
 pub struct Plan<'a> {
     pub program: &'a CStr,
@@ -61,7 +69,9 @@ struct Shared<'a> {
     plan: &'a Plan<'a>,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
-    must_join_cgroup: Cell<bool>,
+    /// It was made without `clone3`, so it has our signal handlers and our cgroup.
+    is_plain_clone: Cell<bool>,
+    ignored_signals: u64,
     failure: Cell<Option<SpawnError>>,
 }
 
@@ -76,7 +86,8 @@ pub fn spawn(plan: &Plan<'_>) -> Result<Child, SpawnError> {
         plan,
         argv: pointers(plan.argv),
         env: pointers(plan.env),
-        must_join_cgroup: Cell::new(false),
+        is_plain_clone: Cell::new(false),
+        ignored_signals: *IGNORED_SIGNALS,
         failure: Cell::new(None),
     };
     let failed = |errno| SpawnError { step: "create a process", errno };
@@ -109,7 +120,7 @@ fn create(shared: &Shared<'_>) -> Result<(i32, OwnedFd), Errno> {
         && HAS_CLONE_INTO_CGROUP.load(Ordering::Relaxed)
     {
         let arguments = CloneArguments {
-            flags: SHARED_FLAGS as u64 | CLONE_INTO_CGROUP,
+            flags: SHARED_FLAGS as u64 | CLONE_INTO_CGROUP | CLONE_CLEAR_SIGHAND,
             pidfd: &raw mut pidfd as u64,
             exit_signal: libc::SIGCHLD as u64,
             stack: stack.start as u64,
@@ -131,7 +142,7 @@ fn create(shared: &Shared<'_>) -> Result<(i32, OwnedFd), Errno> {
     let pid = match pid {
         Some(pid) => pid,
         None => {
-            shared.must_join_cgroup.set(true);
+            shared.is_plain_clone.set(true);
             let flags = SHARED_FLAGS | libc::SIGCHLD;
             // SAFETY: as above. With CLONE_PIDFD the last argument receives the descriptor.
             Errno::result(unsafe {
@@ -235,7 +246,7 @@ fn become_program(shared: &Shared<'_>) -> Result<std::convert::Infallible, Spawn
             let fd = step!(name, SYS_openat, directory, file.as_ptr(), flags)?;
             step!(name, SYS_write, fd, c"0".as_ptr(), 1)
         };
-        if let Some(cgroup) = plan.cgroup.filter(|_| shared.must_join_cgroup.get()) {
+        if let Some(cgroup) = plan.cgroup.filter(|_| shared.is_plain_clone.get()) {
             write_zero("join the cgroup", cgroup.as_raw_fd(), c"cgroup.procs")?;
         }
         if plan.drop_oom_shield {
@@ -252,6 +263,18 @@ fn become_program(shared: &Shared<'_>) -> Result<std::convert::Infallible, Spawn
         // from here on holds no other command's pipes.
         let _ = step!("", SYS_close_range, 3, u32::MAX, 0);
 
+        // From here on the workload can stop the child, and with it our thread. This timer, which
+        // ends at the exec, gets both going again.
+        let mut event: libc::sigevent = mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
+        let every = libc::timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+        let (mut timer, period) =
+            (0 as c_int, libc::itimerspec { it_interval: every, it_value: every });
+        if step!("", SYS_timer_create, libc::CLOCK_MONOTONIC, &raw const event, &raw mut timer)
+            .is_ok()
+        {
+            let _ = step!("", SYS_timer_settime, timer, 0, &raw const period, 0);
+        }
         if let Some(user) = plan.user {
             step!("set the groups", SYS_setgroups, user.groups.len(), user.groups.as_ptr())?;
             step!("set the group", SYS_setresgid, user.gid, user.gid, user.gid)?;
@@ -263,7 +286,9 @@ fn become_program(shared: &Shared<'_>) -> Result<std::convert::Infallible, Spawn
         }
         step!("enter the working directory", SYS_chdir, plan.cwd.as_ptr())?;
 
-        for signal in 1..=LAST_SIGNAL {
+        // `clone3` has reset the handlers, but not what is ignored.
+        let changed = if shared.is_plain_clone.get() { u64::MAX } else { shared.ignored_signals };
+        for signal in (1..=LAST_SIGNAL).filter(|signal| changed >> (signal - 1) & 1 == 1) {
             // Fails for KILL and STOP, which need no reset.
             let _ = step!("", SYS_rt_sigaction, signal, zeroes, 0, 8);
         }

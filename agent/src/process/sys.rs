@@ -7,7 +7,7 @@ use std::{
     marker::PhantomData,
     mem,
     os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -22,7 +22,7 @@ pub struct FileIdentity(PhantomData<*const ()>);
 
 impl FileIdentity {
     pub fn assume(uid: u32, gid: u32, groups: &[u32]) -> io::Result<Self> {
-        LazyLock::force(&OWN_GROUPS);
+        LazyLock::force(&OWN);
         set_thread_groups(groups)?;
         let identity = Self(PhantomData);
         let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
@@ -38,14 +38,16 @@ impl FileIdentity {
 
 impl Drop for FileIdentity {
     fn drop(&mut self) {
-        setfsuid(geteuid());
-        setfsgid(getegid());
-        let _ = set_thread_groups(&OWN_GROUPS);
+        let (uid, gid, groups) = &*OWN;
+        setfsuid(*uid);
+        setfsgid(*gid);
+        let _ = set_thread_groups(groups);
     }
 }
 
-static OWN_GROUPS: LazyLock<Vec<u32>> = LazyLock::new(|| {
-    nix::unistd::getgroups().unwrap_or_default().into_iter().map(Gid::as_raw).collect()
+static OWN: LazyLock<(Uid, Gid, Vec<u32>)> = LazyLock::new(|| {
+    let groups = nix::unistd::getgroups().unwrap_or_default();
+    (geteuid(), getegid(), groups.into_iter().map(Gid::as_raw).collect())
 });
 
 /// libc's `setgroups` would change every thread.
@@ -55,10 +57,12 @@ fn set_thread_groups(groups: &[u32]) -> io::Result<()> {
     Ok(())
 }
 
+pub type Watched = AsyncFd<Arc<OwnedFd>>;
+
 /// Puts `fd` under the event loop's watch.
-pub fn watch(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+pub fn watch(fd: impl Into<Arc<OwnedFd>>, interest: Interest) -> io::Result<Watched> {
     // SAFETY: an owned descriptor stays open, and the same, for as long as its owner lives.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(fd.into(), interest) }?)
 }
 
 /// Reads up to `limit` bytes, without first zeroing room for them.
@@ -143,6 +147,25 @@ pub fn shed_inheritance() {
     }
     // SAFETY: the default action runs none of our code.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
+/// Unmaps the program's own code, much of which only the start-up needs. What is used again comes
+/// back from the page cache.
+pub fn release_code() {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    // SAFETY: the linker puts only read-only segments between these two, so no page there differs
+    // from the file. The length stops short of a last page that could be shared with data.
+    unsafe {
+        libc::madvise(
+            start.cast_mut().cast(),
+            (end as usize - start as usize) & !0xffff,
+            libc::MADV_DONTNEED,
+        )
+    };
 }
 
 /// Keeps glibc to one heap, and output chunks on it instead of in a new mapping each.

@@ -29,6 +29,7 @@ pub const KILL_WAIT: Duration = Duration::from_secs(5);
 
 const MARKER: &str = "GUESTD_TREE";
 const SPARE_CGROUPS: usize = 4;
+const RETIREMENT: Duration = Duration::from_millis(20);
 const MOST_SURVIVORS_NAMED: usize = 100;
 
 pub struct Tree {
@@ -45,12 +46,14 @@ pub struct Tree {
 pub struct Trees {
     root: Option<CgroupRoot>,
     spare: Mutex<Vec<Tree>>,
+    /// Of finished commands, for the next launch to release while its child runs.
+    retired: Mutex<Vec<Arc<Tree>>>,
     in_use: Mutex<HashMap<u64, Arc<Tree>>>,
 }
 
 impl Trees {
     pub fn new(root: Option<CgroupRoot>) -> Self {
-        Self { root, spare: Mutex::default(), in_use: Mutex::default() }
+        Self { root, spare: Mutex::default(), retired: Mutex::default(), in_use: Mutex::default() }
     }
 
     pub fn cgroups(&self) -> Option<&CgroupRoot> {
@@ -82,8 +85,10 @@ impl Trees {
         Ok(self.track(tree))
     }
 
-    /// Makes a cgroup ahead of need, so that the next request does not wait for it.
+    /// Makes a cgroup ahead of need and removes old ones, so that no request waits for either.
     pub fn stock_up(&self) {
+        let retired = std::mem::take(&mut *self.retired.lock());
+        retired.iter().for_each(|tree| _ = self.release(tree));
         if self.root.is_some()
             && self.spare.lock().len() < SPARE_CGROUPS
             && let Ok(tree) = self.make()
@@ -114,6 +119,12 @@ impl Trees {
         self.in_use.lock().len()
     }
 
+    /// Whether, as far as is known, no workload has a process.
+    pub fn are_all_retired(&self) -> bool {
+        let retired = self.retired.lock().len();
+        self.count() <= retired
+    }
+
     /// Forgets `tree` if it has no processes left, and says whether it did.
     pub fn release(&self, tree: &Tree) -> bool {
         let gone = match &tree.cgroup {
@@ -124,6 +135,19 @@ impl Trees {
             self.in_use.lock().remove(&tree.key);
         }
         gone
+    }
+
+    /// [`Self::release_when_empty`], once the caller's next request is out of the way.
+    pub async fn retire(&self, tree: &Arc<Tree>) {
+        if tree.cgroup.is_some() {
+            self.retired.lock().push(tree.clone());
+            sleep(RETIREMENT).await;
+            if !self.in_use.lock().contains_key(&tree.key) {
+                return;
+            }
+            self.retired.lock().retain(|other| other.key != tree.key);
+        }
+        self.release_when_empty(tree).await;
     }
 
     /// Waits for the last process of `tree`, however long it lives, and forgets the tree.

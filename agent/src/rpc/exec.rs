@@ -7,37 +7,33 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use guestd_proto::v1::{
-    AttachRequest, Event, GetRequest, KillRequest, KillResponse, ListRequest, ListResponse, Record,
+    AttachRequest, GetRequest, KillRequest, KillResponse, ListRequest, ListResponse, Record,
     ResizeRequest, ResizeResponse, RunRequest, StdinAck, StdinChunk, WaitRequest,
     exec_server::Exec,
 };
 use tonic::{Request, Response, Result, Streaming};
 
-use crate::{
-    agent::Agent,
-    command::{Attachment, StdinWriter},
-};
+use super::events::{Nothing, respond};
+use crate::{agent::Agent, command::StdinWriter};
 
 pub struct ExecService(pub Arc<Agent>);
 
-type Events = BoxStream<'static, Result<Event>>;
-
 #[tonic::async_trait]
 impl Exec for ExecService {
-    type RunStream = Events;
-    type AttachStream = Events;
+    type RunStream = Nothing;
+    type AttachStream = Nothing;
     type WriteStdinStream = BoxStream<'static, Result<StdinAck>>;
 
-    async fn run(&self, request: Request<RunRequest>) -> Result<Response<Events>> {
-        Ok(events(self.0.run(request.into_inner()).await?).into())
+    async fn run(&self, request: Request<RunRequest>) -> Result<Response<Nothing>> {
+        Ok(respond(self.0.run(request.into_inner()).await?))
     }
 
     async fn start(&self, request: Request<RunRequest>) -> Result<Response<Record>> {
         Ok(self.0.start(request.into_inner()).await?.into())
     }
 
-    async fn attach(&self, request: Request<AttachRequest>) -> Result<Response<Events>> {
-        Ok(events(self.0.attach(request.into_inner()).await?).into())
+    async fn attach(&self, request: Request<AttachRequest>) -> Result<Response<Nothing>> {
+        Ok(respond(self.0.attach(request.into_inner()).await?))
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<Record>> {
@@ -70,14 +66,6 @@ impl Exec for ExecService {
         self.0.resize(request.into_inner()).await?;
         Ok(ResizeResponse {}.into())
     }
-}
-
-fn events(attachment: Attachment) -> Events {
-    stream::unfold(Box::new(attachment), async |mut attachment| {
-        let event = attachment.next().await?;
-        Some((Ok(Event { event: Some(event) }), attachment))
-    })
-    .boxed()
 }
 
 fn acknowledgements(

@@ -15,8 +15,8 @@ pub struct GuestService(pub Arc<Agent>);
 
 #[tonic::async_trait]
 impl Guest for GuestService {
-    async fn info(&self, _: Request<InfoRequest>) -> Result<Response<InfoResponse>> {
-        Ok(self.0.info().await.into())
+    async fn info(&self, request: Request<InfoRequest>) -> Result<Response<InfoResponse>> {
+        Ok(self.0.info(request.get_ref().brief).await.into())
     }
 
     type TunnelStream = BoxStream<'static, Result<TunnelChunk>>;

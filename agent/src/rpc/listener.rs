@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use guestd_proto::Address;
+use guestd_proto::{Address, QuietSocket};
 use nix::unistd::geteuid;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -81,6 +81,7 @@ impl Listener {
             Kind::Unix(listener) => {
                 let (socket, _) = listener.accept().await?;
                 let uid = socket.peer_cred()?.uid();
+                let socket = QuietSocket::new(socket)?;
                 (uid == geteuid().as_raw() || uid == 0).then(|| Box::new(socket) as _)
             }
             Kind::Tcp(listener) => {

@@ -4,6 +4,7 @@ mod apps;
 mod blocking;
 mod connection;
 mod contexts;
+mod events;
 mod exec;
 mod files;
 mod guest;

@@ -76,7 +76,7 @@ impl Router {
                 format!("this agent has no service {:?}; list them by reflection", excerpt(name));
             return Status::unimplemented(message).into_http();
         };
-        explain_oversize(handler(request).await)
+        explain_oversize(super::events::put_in_place(handler(request).await))
     }
 }
 

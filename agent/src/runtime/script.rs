@@ -13,9 +13,12 @@ use crate::{
     user::User,
 };
 
+/// Well within what the kernel allows one variable.
+const SHORT_BYTES: usize = 16 << 10;
+
 /// Removes its files when dropped.
 pub struct Script {
-    directory: PathBuf,
+    directory: Option<PathBuf>,
     saved: Option<PathBuf>,
 }
 
@@ -23,6 +26,19 @@ pub struct Script {
 pub struct Invocation {
     pub arguments: Vec<String>,
     pub env: Vec<(String, String)>,
+}
+
+impl Invocation {
+    fn of(
+        arguments: &[impl AsRef<str>],
+        env: &[(String, String)],
+        paths: &[(&str, PathBuf)],
+    ) -> Self {
+        Self {
+            arguments: arguments.iter().map(|word| fill_in(word.as_ref(), paths)).collect(),
+            env: env.iter().map(|(name, value)| (name.clone(), fill_in(value, paths))).collect(),
+        }
+    }
 }
 
 impl Script {
@@ -35,6 +51,14 @@ impl Script {
         cwd: &Path,
     ) -> Result<(Self, Invocation)> {
         let name = |stem: &str| Path::new(stem).with_added_extension(&runtime.extension);
+        let mut script_path = cwd.join(name(&format!("guestd_{key:016x}")));
+        if let Some(arguments) = launcher.short_arguments.filter(|_| source.len() <= SHORT_BYTES) {
+            let mut invocation =
+                Invocation::of(arguments, &launcher.env, &[("script}", script_path)]);
+            invocation.env.retain(|(_, value)| value != "{source}");
+            invocation.env.push(("GUESTD_TEXT".into(), source.into()));
+            return Ok((Self { directory: None, saved: None }, invocation));
+        }
         let source_name = name("source");
         let source_name = source_name.to_string_lossy();
         let files: Vec<_> = [(&*source_name, source)].into_iter().chain(launcher.loader).collect();
@@ -42,9 +66,8 @@ impl Script {
             scratch.write(key, user, &files).doing("store the source for its interpreter")?;
         let source_path = directory.join(&*source_name);
         let loader_path = directory.join(launcher.loader.unwrap_or_default().0);
-        let mut script = Self { directory, saved: None };
+        let mut script = Self { directory: Some(directory), saved: None };
 
-        let mut script_path = cwd.join(name(&format!("guestd_{key:016x}")));
         let is_wanted = match launcher.saved {
             Saved::Always => true,
             Saved::Never => false,
@@ -57,15 +80,7 @@ impl Script {
         }
 
         let paths = [("script}", script_path), ("source}", source_path), ("loader}", loader_path)];
-        let invocation = Invocation {
-            arguments: launcher.arguments.iter().map(|word| fill_in(word, &paths)).collect(),
-            env: launcher
-                .env
-                .iter()
-                .map(|(name, value)| (name.clone(), fill_in(value, &paths)))
-                .collect(),
-        };
-        Ok((script, invocation))
+        Ok((script, Invocation::of(&launcher.arguments, &launcher.env, &paths)))
     }
 
     /// The copy in the working directory, if there is one.
@@ -84,7 +99,7 @@ impl Script {
 impl Drop for Script {
     fn drop(&mut self) {
         self.unsave();
-        let _ = fs::remove_dir_all(&self.directory);
+        let _ = self.directory.as_ref().map(fs::remove_dir_all);
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Launcher {
     pub env: Vec<(String, String)>,
     /// A file name and its text, put beside `{source}`.
     pub loader: Option<(&'static str, &'static str)>,
+    /// These take the place of `arguments` for a short source, which is then in `$GUESTD_TEXT` and in no file.
+    pub short_arguments: Option<&'static [&'static str]>,
     pub saved: Saved,
     pub version: Option<VersionNeed>,
 }
@@ -46,6 +48,11 @@ fn built_in() -> Vec<Runtime> {
     // Unlike `-c SOURCE`, this takes any size and keeps the text out of `ps` and `pkill -f`.
     let bash = Launcher {
         env: pairs(&[("BASH_SOURCE", "{script}"), ("GUESTD_SOURCE", "{source}")]),
+        short_arguments: Some(&[
+            "-c",
+            r#"export -n BASH_SOURCE GUESTD_TEXT; eval -- "$GUESTD_TEXT""#,
+            "{script}",
+        ]),
         saved: Saved::Never,
         ..launcher(&[
             "bash",

@@ -8,13 +8,17 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Buf, Bytes};
 use guestd_client::{Gap, Stream, present::stream_name};
 use guestd_proto::WholeCharacters;
-use nix::poll::PollFlags;
+use nix::{
+    fcntl::{FcntlArg, fcntl},
+    poll::PollFlags,
+};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{global::note_line, input::patiently};
 
 const QUEUED_WRITES: usize = 8;
+const USUAL_PIPE_BYTES: usize = 64 << 10;
 
 pub struct Printer {
     /// In JSON mode: each stream's unfinished character, and the offset past it.
@@ -127,7 +131,12 @@ impl Writer {
         thread::spawn(move || {
             let mut write_all = || {
                 let (stdout, stderr) = (io::stdout(), io::stderr());
+                let mut is_widened = false;
                 while let Some((stream, mut bytes)) = queued.blocking_recv() {
+                    if bytes.len() > USUAL_PIPE_BYTES && !std::mem::replace(&mut is_widened, true) {
+                        // If stdout is a pipe, it then takes a chunk without waiting for its reader.
+                        let _ = fcntl(&stdout, FcntlArg::F_SETPIPE_SZ(1 << 20));
+                    }
                     let fd = if stream == Stream::Stderr { stderr.as_fd() } else { stdout.as_fd() };
                     while !bytes.is_empty() {
                         bytes.advance(patiently(fd, PollFlags::POLLOUT, |fd| {

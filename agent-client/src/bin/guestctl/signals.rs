@@ -1,6 +1,6 @@
 //! Passes the signals that guestctl gets on to the remote command.
 
-use std::{fs, io, task::Poll};
+use std::{io, task::Poll};
 
 use anyhow::anyhow;
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -66,9 +66,5 @@ impl Signals {
 }
 
 fn is_under_nohup() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 << (Signal::SIGHUP as i32 - 1) != 0)
+    guestd_proto::ignored_signals().is_some_and(|mask| mask & 1 << (Signal::SIGHUP as i32 - 1) != 0)
 }
