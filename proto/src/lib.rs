@@ -18,7 +18,7 @@ pub use codec::{Codec, Padding};
 pub use id::{random_id, random_u64};
 pub use printable::printable;
 pub use reason::Reason;
-pub use signals::ignored_signals;
+pub use signals::is_ignored;
 pub use socket::QuietSocket;
 
 /// Messages, clients and servers of the package `guestd.v1`.
@@ -37,7 +37,7 @@ pub const MAX_SOURCE_BYTES: usize = 8 << 20;
 pub const MAX_MESSAGE_BYTES: usize = 12 << 20;
 
 /// The HTTP/2 window of one stream, in both directions.
-pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+pub const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 
 /// The HTTP/2 window of a connection: the protocol's maximum, so that stalled streams leave room
 /// for the others.

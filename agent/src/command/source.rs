@@ -23,7 +23,7 @@ use crate::{
 const CHATTY_BYTES: usize = 64 << 10;
 const FLOOD_PIPE_BYTES: i32 = 1 << 20;
 /// Short enough that the fastest writer does not fill that pipe meanwhile.
-const FLOOD_PAUSE: Duration = Duration::from_micros(250);
+const FLOOD_PAUSE: Duration = Duration::from_micros(200);
 /// Less than this after a pause is no flood.
 const FLOOD_BYTES: usize = 8 << 10;
 

@@ -11,17 +11,17 @@ use prost::Message;
 use tokio::sync::Notify;
 
 use super::{
-    Channel, LogName, Offsets, STDERR, STDOUT, Store, order::Order, recent::Recent, store::Part,
-    stream::StreamLog,
+    CHUNK_BYTES, Channel, LogName, Offsets, STDERR, STDOUT, Store, order::Order, recent::Recent,
+    store::Part, stream::StreamLog,
 };
 
 /// How much of the end of each stream is kept once the budget is spent.
 const TAIL_BYTES: u64 = 1 << 20;
 /// How far a command may run ahead of a caller.
-const LEAD_BYTES: u64 = 512 << 10;
+const LEAD_BYTES: u64 = 2 * CHUNK_BYTES as u64;
 /// How much is kept of what a caller was sent, in case its connection breaks with it in flight:
 /// its window, and the buffers at both ends.
-const REPLAY_BYTES: u64 = guestd_proto::STREAM_WINDOW_BYTES as u64 + (3 << 19);
+const REPLAY_BYTES: u64 = guestd_proto::STREAM_WINDOW_BYTES as u64 + 3 * CHUNK_BYTES as u64;
 const HEADS: [Part; 2] = [Part::Stdout, Part::Stderr];
 /// What a finished log costs in memory beyond its bytes.
 const RETAINED_OVERHEAD: usize = 1024;
@@ -112,7 +112,7 @@ impl Log {
             }
         }
         for (channel, stream) in state.streams.iter_mut().enumerate() {
-            stream.head = File::open(store.path(name, HEADS[channel])).ok();
+            stream.head = File::open(store.path(name, HEADS[channel])).ok().map(Arc::new);
             stream.head_len = stream
                 .head
                 .as_ref()
@@ -284,7 +284,8 @@ impl Log {
         if length > 0 && self.store.claim_leaving(length, 2 * tail) {
             state.claimed += length;
             if stream.head.is_none() {
-                stream.head = self.store.create(self.name, HEADS[channel], &mut state.claimed);
+                stream.head =
+                    self.store.create(self.name, HEADS[channel], &mut state.claimed).map(Arc::new);
             }
             stream.write_head(&bytes[..length as usize]);
         }

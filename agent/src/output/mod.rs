@@ -17,7 +17,7 @@ pub use reader::{Piece, Reader, Window};
 pub use store::{LogName, Store};
 
 /// The most that is read from a pipe or sent in one message.
-pub const CHUNK_BYTES: usize = 256 << 10;
+pub const CHUNK_BYTES: usize = 512 << 10;
 
 /// Indexes a pair of anything: stdout's, then stderr's.
 pub type Channel = usize;
