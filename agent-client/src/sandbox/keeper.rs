@@ -101,6 +101,8 @@ impl Sandbox {
                 }
             })
         });
+        // This closes our connection, which a stopping agent would wait for.
+        drop(runtime);
         let _ = self.folder.report(Phase::Stopping);
         let stopped = provider.stop(self).map(|()| self.folder.report_clean_end());
         self.folder.remove_sockets();
