@@ -140,7 +140,8 @@ pub fn input() {
         ],
     );
 
-    let echo = "stty raw -echo; printf .; exec cat";
+    // Out of keys, it ends. Under sshd it would otherwise outlive the benchmark.
+    let echo = "stty raw -echo min 0 time 100; printf .; exec cat";
     let mut terminal =
         bench.runtime.block_on(bench.client.run(Command::source(echo).terminal(24, 80))).unwrap();
     let (id, (keys, mut typed)) = (terminal.id().to_owned(), mpsc::channel(1));
