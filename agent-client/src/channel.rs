@@ -24,7 +24,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tonic::{body::Body, codegen::StdError};
 
-use crate::{Error, Result, dial};
+use crate::{Error, Result, dial, gather::Gathering};
 
 /// The transport under a [`Client`](crate::Client), which any generated tonic client can use too.
 /// It sends the token and redials, but repeats no call.
@@ -91,7 +91,7 @@ impl Channel {
             .keep_alive_interval(self.0.keepalive)
             .keep_alive_timeout(self.0.keepalive)
             .keep_alive_while_idle(true)
-            .handshake(TokioIo::new(dial(&self.0.address).await?))
+            .handshake(TokioIo::new(Gathering::new(dial(&self.0.address).await?)))
             .await?;
         tokio::spawn(driver);
         self.0.connections_made.fetch_add(1, Ordering::Relaxed);

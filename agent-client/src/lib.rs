@@ -30,6 +30,7 @@ mod event_stream;
 mod execution;
 mod files;
 mod forward;
+mod gather;
 mod guest;
 mod home;
 pub mod image;

@@ -1,12 +1,17 @@
 //! What this process has inherited.
+#![allow(unsafe_code)]
 
-use std::{fs::File, io::Read};
+use std::ptr;
 
-/// The signals that this process ignores: bit 0 is signal 1.
-pub fn ignored_signals() -> Option<u64> {
-    let mut status = String::with_capacity(4096);
-    File::open("/proc/self/status").ok()?.take(1 << 20).read_to_string(&mut status).ok()?;
-    status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok())
+use nix::libc;
+
+/// Whether this process ignores `signal`.
+pub fn is_ignored(signal: i32) -> bool {
+    // The kernel's `sigaction`, which begins with the handler. libc's call hides two signals.
+    let mut action = [0_usize; 4];
+    // SAFETY: with no new action the call changes nothing, and it writes at most those four words.
+    unsafe {
+        libc::syscall(libc::SYS_rt_sigaction, signal, ptr::null::<u8>(), &raw mut action, 8_usize)
+    };
+    action[0] == libc::SIG_IGN
 }

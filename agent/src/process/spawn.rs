@@ -33,8 +33,11 @@ const SHARED_FLAGS: c_int = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PID
 const LAST_SIGNAL: c_int = 64;
 
 /// One bit each. The agent comes to ignore no more once it runs.
-static IGNORED_SIGNALS: LazyLock<u64> =
-    LazyLock::new(|| guestd_proto::ignored_signals().unwrap_or(u64::MAX));
+static IGNORED_SIGNALS: LazyLock<u64> = LazyLock::new(|| {
+    (1..=LAST_SIGNAL)
+        .map(|signal| u64::from(guestd_proto::is_ignored(signal)) << (signal - 1))
+        .sum()
+});
 
 pub struct Plan<'a> {
     pub program: &'a CStr,

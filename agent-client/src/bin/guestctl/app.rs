@@ -16,6 +16,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Apps {
     /// Define an app and start it
     Add(Box<Add>),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::{global::Global, table};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Context {
     /// List the interpreters that --context has started
     #[command(visible_alias = "ls")]

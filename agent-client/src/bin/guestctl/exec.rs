@@ -25,6 +25,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Exec {
     /// Start source text in a runtime, and print its id
     #[command(visible_alias = "cmd")]

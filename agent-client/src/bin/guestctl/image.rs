@@ -19,6 +19,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Image {
     /// Make a Debian image with the agent, git and all four runtimes
     Build {

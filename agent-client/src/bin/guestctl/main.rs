@@ -53,6 +53,7 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Action {
     /// Start, list, read and kill commands
     #[command(subcommand)]

@@ -26,6 +26,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Sandbox {
     /// Run a program in this branch's sandbox, which is started or made as needed
     Exec(Box<Exec>),

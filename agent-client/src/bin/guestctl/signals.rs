@@ -19,7 +19,8 @@ impl Signals {
     /// From here on, these signals no longer end guestctl.
     pub fn catch() -> io::Result<Self> {
         let wanted = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT].into_iter();
-        let wanted = wanted.chain((!is_under_nohup()).then_some(Signal::SIGHUP));
+        let is_under_nohup = guestd_proto::is_ignored(Signal::SIGHUP as i32);
+        let wanted = wanted.chain((!is_under_nohup).then_some(Signal::SIGHUP));
         wanted
             .map(|signal| Ok((signal, unix::signal(SignalKind::from_raw(signal as i32))?)))
             .collect::<Result<_, _>>()
@@ -63,8 +64,4 @@ impl Signals {
             }
         }
     }
-}
-
-fn is_under_nohup() -> bool {
-    guestd_proto::ignored_signals().is_some_and(|mask| mask & 1 << (Signal::SIGHUP as i32 - 1) != 0)
 }

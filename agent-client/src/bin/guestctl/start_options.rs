@@ -18,7 +18,8 @@ pub struct StartOptions {
     pub settings: Settings,
 }
 
-/// All but the id, for a subcommand whose `--id` means something else.
+// All but the id, for a subcommand whose `--id` means something else. As a doc comment, this would
+// replace the subcommand's description.
 #[derive(Args)]
 pub struct Settings {
     /// The working directory in the guest

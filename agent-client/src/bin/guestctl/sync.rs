@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::{global::Global, table};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Sync {
     /// List the copies of local files that syncs replaced or deleted, newest first
     Backups,
