@@ -107,7 +107,8 @@ impl Agent {
             registry.is_stopping = true;
             registry.starting.values().cloned().collect()
         };
-        let settled = starting.into_iter().map(async |mut settled| settled.changed().await);
+        let settled =
+            starting.into_iter().map(|mut settled| async move { settled.changed().await });
         let _ = timeout(LAUNCH_WAIT, join_all(settled)).await;
 
         let running: Vec<_> = self.registry.lock().running.values().cloned().collect();
