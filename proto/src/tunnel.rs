@@ -34,12 +34,18 @@ pub async fn carry<E>(
         let mut size = FIRST_READ_BYTES;
         loop {
             let mut data = BytesMut::with_capacity(size);
-            let length = reader.read_buf(&mut data).await.map_err(drop)?;
+            // Only here does a closed call mean a break. After our end of file the other side may
+            // close it while we have yet to deliver the last of its bytes.
+            let length = tokio::select! {
+                biased;
+                read = reader.read_buf(&mut data) => read.map_err(drop)?,
+                () = outgoing.closed() => return Err(()),
+            };
             size = (length * 2).clamp(FIRST_READ_BYTES, LARGEST_READ_BYTES);
             let chunk = TunnelChunk { port: 0, data: data.freeze(), eof: length == 0 };
             outgoing.send(chunk).await.map_err(drop)?;
             if length == 0 {
-                return Ok(true);
+                return Ok(());
             }
         }
     };
@@ -53,12 +59,7 @@ pub async fn carry<E>(
         }
         Err(())
     };
-    let is_whole = tokio::select! {
-        biased;
-        ended = async { tokio::try_join!(send, receive) } => ended.is_ok(),
-        () = outgoing.closed() => false,
-    };
-    if !is_whole {
+    if tokio::try_join!(send, receive).is_err() {
         let _ = socket.set_zero_linger();
     }
 }

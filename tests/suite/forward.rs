@@ -69,3 +69,21 @@ fn a_closed_port_and_a_lost_agent_reset_the_connection() {
     drop(server);
     assert_eq!(forward.connect().read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
 }
+
+#[test]
+fn a_slow_reader_gets_the_rest_after_the_server_has_gone() {
+    let (_agent, server, forward) = forwarded();
+    thread::scope(|scope| {
+        // One of these is more than the sockets hold and less than the call does.
+        for size in (1..=8).map(|mebibytes| mebibytes << 20) {
+            let mut socket = forward.connect();
+            socket.shutdown(Shutdown::Write).unwrap();
+            let mut peer = server.accept().unwrap().0;
+            scope.spawn(move || io::copy(&mut io::repeat(0).take(size), &mut peer).unwrap());
+            scope.spawn(move || {
+                thread::sleep(std::time::Duration::from_secs(1));
+                assert_eq!(io::copy(&mut socket, &mut io::sink()).unwrap(), size);
+            });
+        }
+    });
+}
