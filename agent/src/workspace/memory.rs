@@ -140,6 +140,20 @@ impl Memory {
         }?)
     }
 
+    /// The tag on the temporary files of a push that never ended, because the agent died.
+    pub fn unfinished_push(&self) -> Result<Option<String>> {
+        let stored = stored::read_array(&self.folder.join("pushing"))?;
+        Ok(stored.map(|[tag]| String::from_utf8_lossy(&tag).into()))
+    }
+
+    pub fn set_unfinished_push(&self, tag: Option<&str>) -> Result<()> {
+        let file = self.folder.join("pushing");
+        Ok(match tag {
+            None => stored::remove(&file),
+            Some(tag) => stored::write(&file, [tag.as_bytes()], false),
+        }?)
+    }
+
     pub fn save_cache(&mut self) {
         if let Err(error) = self.cache.save(&self.folder.join("scan")) {
             tracing::warn!(%error, "the next sync will read every file again");

@@ -166,9 +166,12 @@ impl Turn<'_> {
         let looked = self.looked.take().ok_or_else(out_of_order)?;
         // Half a push must never pass for the work of a command.
         self.memory.set_ticket("")?;
-        let set_aside = SetAside::new(self.place);
-        let (base, end, pushed) = self.place.user.act_as(|| {
-            let mut push = Push::new(self.place, &mut self.memory, &start, set_aside)?;
+        self.sweep()?;
+        let (set_aside, tag) = (SetAside::new(self.place), guestd_proto::random_id());
+        // On a full disk, a push that deletes files must still go ahead.
+        let _ = self.memory.set_unfinished_push(Some(&tag));
+        let received = self.place.user.act_as(|| {
+            let mut push = Push::new(self.place, &mut self.memory, &start, set_aside, &tag)?;
             loop {
                 match host.next().ok_or_else(out_of_order)? {
                     Step::Pieces(pieces) => push.pieces(pieces)?,
@@ -181,11 +184,23 @@ impl Turn<'_> {
                     _ => return Err(out_of_order()),
                 }
             }
-        })??;
+        });
+        self.memory.set_unfinished_push(None)?;
+        let (base, end, pushed) = received??;
         let PushEnd { ticket, history, .. } = end;
         self.memory.set_base(base, start.rules.unwrap_or_default(), history.is_some())?;
         self.memory.set_ticket(&ticket)?;
         host.reply(Reply::Pushed(pushed))
+    }
+
+    /// Removes the temporary files of a push during which the agent died. No scan sees them.
+    fn sweep(&self) -> Result<()> {
+        let Some(tag) = self.memory.unfinished_push()? else { return Ok(()) };
+        self.place.user.act_as(|| {
+            let mut tree = self.place.tree()?.with_tag(&tag);
+            self.memory.base.iter().for_each(|(path, _)| drop(tree.sweep(path)));
+            Ok(())
+        })?
     }
 
     fn pull(&mut self, ticket: &str, host: &mut impl Host) -> Result<()> {

@@ -37,13 +37,14 @@ impl<'a> Push<'a> {
         memory: &'a mut Memory,
         start: &'a PushStart,
         set_aside: SetAside,
+        tag: &str,
     ) -> Result<Self> {
         path::check_inside(&start.subdirectory)?;
         Ok(Self {
             place,
             memory,
             start,
-            tree: place.tree()?,
+            tree: place.tree()?.with_tag(tag),
             set_aside,
             repository: None,
             file: None,

@@ -56,3 +56,19 @@ async fn connections_cut_at_random_cost_only_time() {
     assert_eq!(project.read("count"), "25\n");
     assert!(relay.connections() > 35, "{}", relay.connections());
 }
+
+#[test]
+fn an_agent_that_dies_while_replacing_a_file_leaves_no_temporary_one() {
+    let dies_once = r#"mkdir died 2>/dev/null || exec "$@"
+        exec strace -D -f -o /dev/null -e trace=renameat2 -e inject=renameat2:signal=KILL "$@""#;
+    let mut agent = Agent::builder().wrapper(&["sh", "-c", dies_once, "sh"]).start();
+    let project = Project::plain(agent.address(), "echo one > a");
+    project.quietly("true");
+    project.sh("echo two > a");
+    assert_eq!(Ran::of(&mut project.synced(&["--reconnect-timeout", "0s"], "true")).status, 125);
+    agent.crash();
+    assert_eq!(std::fs::read_dir(agent.workdir()).unwrap().count(), 2);
+    agent.restart();
+    project.quietly("true");
+    assert_same_files(&agent, &project);
+}
