@@ -166,6 +166,26 @@ async fn each_snippet_has_its_own_exact_streams() {
 }
 
 #[tokio::test]
+async fn node_keeps_its_streams_while_a_thread_opens_files_and_after_a_snippet_closes_them() {
+    for kernel in nodes().await {
+        let start = "const fs = require('fs'), {Worker} = require('worker_threads')
+            const busy = `require('worker_threads').parentPort.postMessage(0)
+                for (;;) require('fs').readFileSync('/proc/self/stat')`
+            void await require('events').once(new Worker(busy, {eval: true}), 'message')";
+        kernel.ok(start).await;
+        for round in 0..30 {
+            let source = format!("fs.writeSync(1, 'out'); void fs.writeSync(2, '{round}')");
+            let (stdout, stderr, record) = kernel.run(&source).await;
+            assert_eq!((&*stdout, stderr), ("out", round.to_string()), "{record:?}");
+        }
+    }
+    for kernel in nodes().await {
+        kernel.ok("[0, 1, 2].forEach((fd) => require('fs').closeSync(fd))").await;
+        assert_eq!(kernel.ok("1").await, "1\n");
+    }
+}
+
+#[tokio::test]
 async fn a_directory_and_variables_apply_from_their_snippet_on() {
     for kernel in all().await {
         let inner = kernel.agent.workdir().join("inner");

@@ -248,6 +248,7 @@ function serve() {
   });
 }
 
+/** Settles once the thread has opened its files, which must not happen while stdio is reopened. */
 function listenForInterrupts() {
   const options = { workerData: running, execArgv: [], env: {}, stdout: true, stderr: true };
   const interrupter = new Worker(path.join(__dirname, "interrupter.cjs"), options);
@@ -258,6 +259,7 @@ function listenForInterrupts() {
     if (current.exitCode === undefined) write(2, "Interrupted");
     current.abandon(INTERRUPTED);
   });
+  return new Promise((resolve) => interrupter.once("message", resolve).once("exit", resolve));
 }
 
 process.execArgv = [];
@@ -270,5 +272,4 @@ process.on("uncaughtException", uncaught);
 process.on("unhandledRejection", uncaught);
 stdio.install();
 guardTimers();
-listenForInterrupts();
-serve();
+listenForInterrupts().then(serve);

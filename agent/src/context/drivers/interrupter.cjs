@@ -1,7 +1,8 @@
 // A thread that can stop a snippet even while that keeps the main thread busy.
 "use strict";
 
-const { openSync, readSync } = require("node:fs");
+const { openSync } = require("node:fs");
+const { Socket } = require("node:net");
 const path = require("node:path");
 const { parentPort, workerData } = require("node:worker_threads");
 
@@ -10,7 +11,8 @@ const PATIENCE_MILLIS = 100;
 
 /** The number of the running snippet, negated while it is being stopped by force; else zero. */
 const running = /** @type {Int32Array} */ (workerData);
-const interrupts = openSync(path.join(__dirname, "interrupts"), "r");
+/** Node cannot exit while a thread is blocked in a read, so this one waits in its event loop. */
+const interrupts = new Socket({ fd: openSync(path.join(__dirname, "interrupts"), "r"), writable: false });
 
 /** @param {number} number */
 async function interrupt(number) {
@@ -29,10 +31,8 @@ async function interrupt(number) {
 }
 
 async function serve() {
-  const buffer = Buffer.alloc(4096);
-  for (let count; (count = readSync(interrupts, buffer)) > 0; ) {
-    await interrupt(Number(buffer.toString("latin1", 0, count).trim().split("\n").at(-1)));
-  }
+  parentPort?.postMessage({ isReady: true });
+  for await (const lines of interrupts) await interrupt(Number(String(lines).trim().split("\n").at(-1)));
   // The agent has gone.
   process.kill(process.pid, "SIGKILL");
 }

@@ -7,6 +7,9 @@ const { Socket } = require("node:net");
 const process = require("node:process");
 const { Writable } = require("node:stream");
 
+/** That is over two seconds. */
+const MOST_REOPENINGS = 20_000;
+
 const { kill, nextTick } = process;
 const sleeper = new Int32Array(new SharedArrayBuffer(4));
 
@@ -78,22 +81,37 @@ function install() {
 }
 
 /**
- * Node has no dup2, but a file that is opened gets the lowest free number.
- * @param {string} stdout @param {string} stderr
+ * Node has no dup2, but a file that is opened gets the lowest free number. Another thread may get
+ * it first, and will most likely soon close it again.
+ * @param {number} fd @param {string} path
  */
+function reopen(fd, path) {
+  closeSync(fd);
+  for (let tries = 0, got; (got = openSync(path, constants.O_WRONLY)) !== fd; tries++) {
+    closeSync(got);
+    // Output must never go to a file that the other thread keeps.
+    if (tries === MOST_REOPENINGS) kill(process.pid, "SIGABRT");
+    block(0.1);
+  }
+}
+
+/** @type {number[]} While these are open, closing 1 or 2 wakes no reader to take the CPU from us. */
+let spares = [];
+
+/** @param {string} stdout @param {string} stderr */
 function connect(stdout, stderr) {
   // Lets the thread pool finish any open() that could take the number first.
   const resources = /** @type {any} */ (process).getActiveResourcesInfo();
   if (resources.some((/** @type {string} */ name) => name.startsWith("FSReq"))) block(5);
-  [stdout, stderr].forEach((path, index) => {
-    try {
-      closeSync(index + 1);
-    } catch {
-      // A snippet has closed it.
-    }
-    // Output must never go to a file that a worker has opened in between.
-    if (openSync(path, constants.O_WRONLY) !== index + 1) kill(process.pid, "SIGABRT");
-  });
+  // Fills the places of any that a snippet has closed.
+  let filler;
+  do filler = openSync("/dev/null", "r+");
+  while (filler <= 2);
+  const stale = [filler, ...spares];
+  spares = [stdout, stderr].map((path) => openSync(path, constants.O_WRONLY));
+  reopen(1, stdout);
+  reopen(2, stderr);
+  stale.forEach((fd) => closeSync(fd));
 }
 
 function disconnect() {
