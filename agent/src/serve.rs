@@ -9,7 +9,7 @@ use crate::{
     agent::Agent,
     config::Config,
     init,
-    process::sys,
+    process::{Slots, sys},
     rpc::{Listener, Server},
 };
 
@@ -19,6 +19,7 @@ const MOST_THREADS: usize = 256;
 pub fn serve(config: Config) -> anyhow::Result<()> {
     sys::tune_allocator();
     sys::shed_inheritance();
+    let _ = Slots::reserve();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(MOST_THREADS)

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use guestd_client::{Attach, Client, Command, Error, Filter, Outcome};
-use guestd_tests::{Agent, eventually, shell};
+use guestd_tests::{Agent, eventually};
 
 fn sleeper() -> Command {
     Command::argv(["sleep", "600"])
@@ -74,7 +74,16 @@ async fn by_default_over_a_thousand_commands_run_each_with_its_own_connection() 
     }
     let client = agent.client().await;
     assert_eq!(client.info().await.unwrap().running_commands, 1100);
-    assert_eq!(shell(&client, "echo more").await, "more\n");
+    // With this many descriptors open, a child gets its own by another way.
+    let script = "cat; echo $0 >&2; ls /proc/$$/fd; :";
+    let look = |name: u8| {
+        client.output(Command::argv(["sh", "-c", script, &name.to_string()]).stdin(vec![name]))
+    };
+    for (name, output) in (0..).zip(join_all((0..50).map(look)).await) {
+        let output = output.unwrap();
+        assert_eq!(output.stdout, [&[name][..], b"0\n1\n2\n"].concat());
+        assert_eq!(output.stderr, format!("{name}\n").as_bytes());
+    }
     let killed = join_all(running.iter().map(|execution| client.kill(execution.id(), None))).await;
     assert!(killed.into_iter().all(|reply| reply.unwrap().survivors.is_empty()));
 }

@@ -24,7 +24,7 @@ use nix::{
     sys::signal::{SigSet, SigmaskHow},
 };
 
-use super::{Child, sys};
+use super::{Child, Slots, sys};
 use crate::user::User;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
@@ -70,6 +70,8 @@ impl SpawnError {
 /// What the child reads, and where it leaves word of a failure.
 struct Shared<'a> {
     plan: &'a Plan<'a>,
+    /// With these, a child of `clone3` starts on our table of descriptors and not on a copy.
+    slots: Option<Slots>,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
     /// It was made without `clone3`, so it has our signal handlers and our cgroup.
@@ -87,6 +89,7 @@ pub fn spawn(plan: &Plan<'_>) -> Result<Child, SpawnError> {
     };
     let shared = Shared {
         plan,
+        slots: Slots::holding(plan.stdio),
         argv: pointers(plan.argv),
         env: pointers(plan.env),
         is_plain_clone: Cell::new(false),
@@ -122,8 +125,9 @@ fn create(shared: &Shared<'_>) -> Result<(i32, OwnedFd), Errno> {
     if let Some(cgroup) = shared.plan.cgroup
         && HAS_CLONE_INTO_CGROUP.load(Ordering::Relaxed)
     {
+        let files = if shared.slots.is_some() { libc::CLONE_FILES } else { 0 };
         let arguments = CloneArguments {
-            flags: SHARED_FLAGS as u64 | CLONE_INTO_CGROUP | CLONE_CLEAR_SIGHAND,
+            flags: (SHARED_FLAGS | files) as u64 | CLONE_INTO_CGROUP | CLONE_CLEAR_SIGHAND,
             pidfd: &raw mut pidfd as u64,
             exit_signal: libc::SIGCHLD as u64,
             stack: stack.start as u64,
@@ -244,6 +248,13 @@ fn become_program(shared: &Shared<'_>) -> Result<std::convert::Infallible, Spawn
     // or a buffer of the length that goes with it, all owned by the sleeping parent or this frame.
     // Each call changes this process alone.
     unsafe {
+        let mut stdio = plan.stdio;
+        if let Some(slots) = shared.slots.as_ref().filter(|_| !shared.is_plain_clone.get()) {
+            // Until this is done, whatever it opened or closed would be the agent's too.
+            stdio = slots.stdio();
+            let (above, unshare) = (stdio[2].as_raw_fd() + 1, libc::CLOSE_RANGE_UNSHARE);
+            step!("copy the descriptors", SYS_close_range, above, u32::MAX, unshare)?;
+        }
         let write_zero = |name, directory: c_int, file: &CStr| {
             let flags = libc::O_WRONLY | libc::O_CLOEXEC;
             let fd = step!(name, SYS_openat, directory, file.as_ptr(), flags)?;
@@ -256,7 +267,7 @@ fn become_program(shared: &Shared<'_>) -> Result<std::convert::Infallible, Spawn
             write_zero("reset the OOM score", libc::AT_FDCWD, c"/proc/self/oom_score_adj")?;
         }
         step!("start a session", SYS_setsid)?;
-        for (target, source) in plan.stdio.iter().enumerate() {
+        for (target, source) in stdio.iter().enumerate() {
             step!("connect stdio", SYS_dup3, source.as_raw_fd(), target, 0)?;
         }
         if plan.terminal {

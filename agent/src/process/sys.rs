@@ -149,6 +149,22 @@ pub fn shed_inheritance() {
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
 }
 
+/// Fails before Linux 5.9, and under some seccomp filters.
+pub fn check_close_range() -> io::Result<()> {
+    // SAFETY: no descriptor has this number.
+    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, u32::MAX, u32::MAX, 0) })?;
+    Ok(())
+}
+
+/// Hands back free pages from the middle of the heap, which glibc would keep for good.
+pub fn release_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is free, under the allocator's lock.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Unmaps the program's own code, much of which only the start-up needs. What is used again comes
 /// back from the page cache.
 pub fn release_code() {
