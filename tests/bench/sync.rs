@@ -135,7 +135,7 @@ pub fn first() {
     report(&format!("a first sync, {FILES} files and their history"), Amount::Once, rows);
 }
 
-/// Takes minutes and 8 GB of disk, so it runs only when named.
+/// Takes minutes and 10 GB of disk, so it runs only when named.
 pub fn growth() {
     let (mut first, mut later, mut memory) = (Vec::new(), Vec::new(), Vec::new());
     for (name, files) in [("50,000 files", FILES), ("500,000 files", 10 * FILES)] {
@@ -147,11 +147,13 @@ pub fn growth() {
         measured.arg(guestctl.get_program()).args(guestctl.get_args());
         let peak = || fs::read_to_string(&peak).unwrap().trim().parse::<u64>().unwrap() << 10;
 
-        first.push((name, vec![time_alone(|| succeed(&mut measured))]));
+        let copying = time_alone(|| drop(project.sh("cp -a . ../copy")));
+        let syncing = time_alone(|| succeed(&mut measured));
+        first.push((name, [("cp -a", vec![copying]), ("guestctl", vec![syncing])]));
         let at_first = peak();
         later.push((name, (0..7).map(|_| time_alone(|| succeed(&mut measured))).collect()));
         let agent = |field| memory_bytes(bench.agent.pid(), field);
-        sleep(Duration::from_secs(1));
+        sleep(Duration::from_secs(4));
         memory.push((
             format!("memory, {name}"),
             [
@@ -162,7 +164,9 @@ pub fn growth() {
             ],
         ));
     }
-    report("a first sync", Amount::Once, first);
+    for (name, rows) in first {
+        report(&format!("a first sync, {name}"), Amount::Once, rows);
+    }
     report("nothing changed", Amount::Once, later);
     memory.iter().for_each(|(work, rows)| report_memory(work, rows));
 }

@@ -4,7 +4,7 @@ use guestd_client::{
     Client, Command,
     sync::{LocalTree, Options, Push, Session},
 };
-use guestd_tests::{Agent, Project};
+use guestd_tests::{Agent, Project, processes::memory_bytes, wait_until};
 
 use super::committed;
 
@@ -124,4 +124,14 @@ async fn a_digest_depends_on_the_selected_files_alone() {
     project.sh("echo 2 > package.lock");
     assert_ne!(digest().await, first);
     assert_eq!(tree.branch(), Some("main"));
+}
+
+#[test]
+fn the_agent_gives_back_the_memory_of_a_large_sync() {
+    let (agent, project) = committed("seq -f %0200g 20000 | xargs touch");
+    let memory = |field| memory_bytes(agent.pid(), field);
+    let before = memory("RssAnon");
+    project.quietly("true");
+    assert!(memory("VmHWM") > before + (20 << 20));
+    wait_until("the memory is back", || memory("RssAnon") < before + (4 << 20));
 }
