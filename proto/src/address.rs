@@ -67,7 +67,8 @@ fn tcp(text: &str) -> Option<Address> {
     let (host, port) = text.trim_start_matches('/').rsplit_once(':')?;
     let host = host.trim_matches(['[', ']']);
     let port = port.parse().ok()?;
-    (!host.is_empty()).then(|| Address::Tcp { host: host.to_owned(), port })
+    let is_host = host.chars().all(|letter| letter.is_alphanumeric() || ".-_:%".contains(letter));
+    (is_host && !host.is_empty()).then(|| Address::Tcp { host: host.to_owned(), port })
 }
 
 fn vsock(text: &str) -> Option<Address> {
@@ -122,6 +123,8 @@ mod tests {
             ("/run/a.sock", "unix:PATH"),
             ("unix:", "unix:PATH"),
             ("tcp:host", "tcp:HOST:PORT"),
+            ("tcp:[/[host:1", "tcp:HOST:PORT"),
+            ("tcp:a\0b:1", "tcp:HOST:PORT"),
             ("tcp:host:70000", "tcp:HOST:PORT"),
             ("vsock:a:1", "vsock:CID:PORT"),
             ("hvsock:/vm.sock", "hvsock:PATH:PORT"),
