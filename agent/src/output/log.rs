@@ -15,6 +15,9 @@ use super::{
     store::Part, stream::StreamLog,
 };
 
+/// Only damaged files name a larger one. Sums of offsets below it cannot overflow.
+const MOST_OFFSET: u64 = 1 << 62;
+
 /// How much of the end of each stream is kept once the budget is spent.
 const TAIL_BYTES: u64 = 1 << 20;
 /// How far a command may run ahead of a caller.
@@ -107,7 +110,7 @@ impl Log {
         state.order.turns = end.turns.as_chunks().0.to_vec();
         for EndRun { stderr, offset, bytes } in end.runs {
             let recent = &mut state.streams[usize::from(stderr)].recent;
-            if offset >= recent.end() && offset.checked_add(bytes.len() as u64).is_some() {
+            if (recent.end()..MOST_OFFSET).contains(&offset) {
                 recent.push(offset, bytes);
             }
         }
@@ -118,7 +121,7 @@ impl Log {
                 .as_ref()
                 .and_then(|file| file.metadata().ok())
                 .map_or(0, |file| file.len());
-            let end = totals[channel].max(stream.head_len).max(stream.end());
+            let end = totals[channel].min(MOST_OFFSET).max(stream.head_len).max(stream.end());
             stream.recent.push(end, Bytes::new());
         }
         Self::with(store, name, state)

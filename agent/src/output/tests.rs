@@ -153,3 +153,13 @@ proptest! {
         check(steps, budget, cap);
     }
 }
+
+#[tokio::test]
+async fn an_impossible_stored_total_reads_as_a_gap() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Arc::new(Store::new(directory.path().into(), 1 << 20, 1 << 20));
+    let window = Window { whole_characters: true, ..Window::default() };
+    let mut reader = Reader::new(Log::open(&store, 1, [u64::MAX, 0]), window).unwrap();
+    assert!(matches!(reader.next().await, Some(Piece::Gap { offset: 0, .. })));
+    assert!(reader.next().await.is_none());
+}
