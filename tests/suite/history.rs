@@ -54,8 +54,10 @@ async fn the_end_of_a_long_log_survives_a_crash() {
     let mut execution =
         client.run(Command::source("seq 100000; sleep 600").id("cut")).await.unwrap();
     read_until(&mut execution, "100000\n").await;
-    let is_saved =
-        |file: fs::DirEntry| fs::read(file.path()).is_ok_and(|bytes| bytes.ends_with(b"100000\n"));
+    let is_saved = |file: fs::DirEntry| {
+        file.path().extension() == Some("end".as_ref())
+            && fs::read(file.path()).is_ok_and(|bytes| bytes.ends_with(b"100000\n"))
+    };
     let logs = agent.path("state/logs");
     eventually("the end is saved", async || fs::read_dir(&logs).unwrap().flatten().any(is_saved))
         .await;
