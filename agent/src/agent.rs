@@ -18,6 +18,7 @@ use crate::{
     history::History,
     output::Store,
     process::{CgroupRoot, Trees, sys},
+    rest::Rest,
     runtime::{Runtimes, Scratch, Versions},
     state_dir::StateDir,
     token::Token,
@@ -53,6 +54,7 @@ pub struct Agent {
     pub launchers: Arc<Launchers>,
     pub apps: Apps,
     pub contexts: Contexts,
+    pub rest: Rest,
     pub is_oom_shielded: bool,
     /// The `request_id` of the latest Resume.
     pub last_resume: Mutex<String>,
@@ -100,6 +102,7 @@ impl Agent {
             launchers: Launchers::new(),
             apps: Apps::default(),
             contexts: Contexts::new(&config.state_dir),
+            rest: Rest::default(),
             is_oom_shielded: shield_from_oom_killer(),
             last_resume: Mutex::default(),
             config,
@@ -109,6 +112,8 @@ impl Agent {
         tracing::info!(version, name, user = agent.user, cgroup = cgroup.as_deref(), "starting");
         agent.contexts.recover(&agent);
         agent.recover();
+        let resting = agent.clone();
+        tokio::spawn(async move { resting.rest.seek().await });
 
         // This also leaves a thread in the pool, for when a fork bomb lets us make no more.
         let surveyor = agent.clone();

@@ -15,6 +15,7 @@ mod logging;
 mod machine;
 mod output;
 mod process;
+mod rest;
 mod resume;
 mod rpc;
 mod runtime;

@@ -7,7 +7,7 @@ use guestd_client::Command;
 use guestd_tests::processes::memory_bytes;
 
 use crate::{
-    measure::{Amount, compare, report_memory},
+    measure::{Amount, compare, report, report_memory, time},
     qemu_ga::QemuGa,
     setup::{self, Bench, bare, drain, succeed},
     ssh::Ssh,
@@ -23,12 +23,21 @@ pub fn run() {
         "features: {}",
         bench.runtime.block_on(bench.client.info()).unwrap().features.join(", ")
     );
-    sleep(Duration::from_secs(2));
+    bench.run(Command::argv(["true"]));
+    qemu_ga.run(&["true"]);
     let resident = |pid| memory_bytes(pid, "VmRSS");
-    report_memory(
-        "idle memory",
-        &[("guestd", resident(bench.agent.pid())), ("qemu-ga", resident(qemu_ga.pid()))],
-    );
+    for (when, pause) in [("memory just after a command", 0), ("idle memory, 12 s later", 12)] {
+        sleep(Duration::from_secs(pause));
+        let rows = [("guestd", resident(bench.agent.pid())), ("qemu-ga", resident(qemu_ga.pid()))];
+        report_memory(when, &rows);
+    }
+    let first = time(|| assert_eq!(bench.run(Command::argv(["true"])), 0));
+    let floor = {
+        sleep(Duration::from_secs(1));
+        time(|| succeed(&mut bare(&["true"])))
+    };
+    let rows = [("posix_spawn and wait", vec![floor]), ("guestd", vec![first])];
+    report("the first `true` after that", Amount::Once, rows);
 
     for (work, argv, command) in [
         ("`true` by argv, warm connection", &["true"][..], Command::argv(["true"])),

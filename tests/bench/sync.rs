@@ -153,7 +153,7 @@ pub fn growth() {
         let at_first = peak();
         later.push((name, (0..7).map(|_| time_alone(|| succeed(&mut measured))).collect()));
         let agent = |field| memory_bytes(bench.agent.pid(), field);
-        sleep(Duration::from_secs(4));
+        sleep(Duration::from_secs(12));
         memory.push((
             format!("memory, {name}"),
             [

@@ -177,6 +177,7 @@ impl Supervisor {
         // The result goes out first; the rest is in no one's way.
         yield_now().await;
         log_result(&stored.record);
+        agent.rest.disturb();
         let (tree, lease) = (command.tree.clone(), command.leases.duration());
         drop(command);
         let release_replay = async {

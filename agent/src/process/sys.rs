@@ -165,7 +165,7 @@ pub fn release_heap() {
     }
 }
 
-/// Unmaps the program's own code, much of which only the start-up needs. What is used again comes
+/// Unmaps the program's own code, little of which an idle agent needs. What is used again comes
 /// back from the page cache.
 pub fn release_code() {
     unsafe extern "C" {

@@ -85,10 +85,12 @@ impl Connection {
     }
 
     async fn call(self: Arc<Self>, request: Request) -> Result<Response, Infallible> {
+        self.shared.agent.rest.disturb();
         Ok(match self.admit(&request) {
             Ok(None) => self.shared.router.route(request).await,
             Ok(Some(permit)) => {
-                self.shared.router.route(request).await.map(|body| hold_until_sent(body, permit))
+                let stream = OpenStream { _permit: permit, shared: self.shared.clone() };
+                self.shared.router.route(request).await.map(|body| hold_until_sent(body, stream))
             }
             Err(refusal) => refusal.into_http(),
         })
@@ -131,9 +133,20 @@ impl Connection {
     }
 }
 
-fn hold_until_sent(body: Body, permit: OwnedSemaphorePermit) -> Body {
+struct OpenStream {
+    _permit: OwnedSemaphorePermit,
+    shared: Arc<Shared>,
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        self.shared.agent.rest.disturb();
+    }
+}
+
+fn hold_until_sent(body: Body, stream: OpenStream) -> Body {
     Body::new(body.map_frame(move |frame| {
-        let _held = &permit;
+        let _held = &stream;
         frame
     }))
 }

@@ -1,25 +1,20 @@
 //! `guestd.v1.Workspace`
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use guestd_proto::v1::{
     SyncRequest, SyncResponse, Waiting, sync_request::Step, sync_response::Step as Reply,
     workspace_server::Workspace,
 };
-use tokio::{task::spawn_blocking, time::sleep};
 use tonic::{Request, Response, Result, Streaming};
 
 use super::blocking::{self, Replies};
 use crate::{
     agent::Agent,
     error::Error,
-    process::sys,
     workspace::{self, Host, Place, Turns},
 };
-
-/// The memory of a turn grows with the tree. It is kept this long, for one that follows at once.
-const KEEP_MEMORY: Duration = Duration::from_secs(2);
 
 pub struct WorkspaceService {
     agent: Arc<Agent>,
@@ -75,15 +70,13 @@ impl Workspace for WorkspaceService {
                 turn = turns.take(&agent, &place.directory, &open.description, waiting) => turn,
                 () = replies.0.closed() => return,
             };
-            let serving = spawn_blocking(move || {
+            tokio::task::spawn_blocking(move || {
                 let mut call = Call { requests, replies };
                 let outcome = workspace::serve(&place, &mut call);
                 drop(turn);
                 call.replies.end(outcome);
+                agent.rest.disturb();
             });
-            let _ = serving.await;
-            sleep(KEEP_MEMORY).await;
-            spawn_blocking(sys::release_heap);
         });
         Ok(stream.into())
     }

@@ -127,11 +127,13 @@ async fn a_digest_depends_on_the_selected_files_alone() {
 }
 
 #[test]
-fn the_agent_gives_back_the_memory_of_a_large_sync() {
+fn an_idle_agent_gives_back_the_memory_of_a_large_sync() {
     let (agent, project) = committed("seq -f %0200g 20000 | xargs touch");
     let memory = |field| memory_bytes(agent.pid(), field);
     let before = memory("RssAnon");
     project.quietly("true");
     assert!(memory("VmHWM") > before + (20 << 20));
-    wait_until("the memory is back", || memory("RssAnon") < before + (4 << 20));
+    let code = memory("RssFile");
+    wait_until("the heap is back", || memory("RssAnon") < before + (4 << 20));
+    wait_until("the code is unmapped", || memory("RssFile") < code / 2);
 }
