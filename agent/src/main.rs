@@ -7,6 +7,7 @@ mod command;
 mod config;
 mod context;
 mod error;
+mod file_state;
 mod files;
 mod history;
 mod info;

@@ -2,25 +2,18 @@
 //!
 //! A static glibc would load the guest's NSS modules for this, which can crash.
 
-use std::{
-    env, fs,
-    os::unix::fs::MetadataExt,
-    path::PathBuf,
-    sync::LazyLock,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::{env, fs, path::PathBuf, sync::LazyLock};
 
 use nix::unistd::{getegid, geteuid};
 use parking_lot::Mutex;
 
 use crate::{
     error::{Doing, Error, Result, excerpt},
+    file_state::FileState,
     process::sys,
 };
 
 const FILES: [&str; 2] = ["/etc/passwd", "/etc/group"];
-
-type FileState = (u64, u64, i64, i64);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct User {
@@ -86,7 +79,7 @@ impl User {
 
     fn read(name: &str) -> Option<Self> {
         static LAST: Mutex<Option<(String, [FileState; 2], User)>> = Mutex::new(None);
-        let states = FILES.map(settled_state);
+        let states = FILES.map(|path| FileState::of(path).filter(FileState::is_settled));
         let states = states[0].zip(states[1]).map(Into::into);
         if let Some((asked, then, user)) = &*LAST.lock()
             && (&**asked, Some(*then)) == (name, states)
@@ -124,14 +117,6 @@ impl User {
             shell: path_or(6, "/bin/sh"),
         })
     }
-}
-
-/// `None` for a file that could change again within the same tick of its clock, unnoticed.
-fn settled_state(path: &str) -> Option<FileState> {
-    let file = fs::metadata(path).ok()?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs() as i64;
-    (now.abs_diff(file.ctime()) > 2)
-        .then(|| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()))
 }
 
 fn field(line: &str, index: usize) -> &str {

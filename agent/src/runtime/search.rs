@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     env,
     ffi::OsStr,
-    fs::{self, Metadata},
+    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -12,6 +12,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{Launcher, Runtime};
+use crate::file_state::FileState;
 
 const MOST_VERSIONS: usize = 256;
 
@@ -36,8 +37,6 @@ pub fn find_program(name: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
 #[derive(Default)]
 pub struct Versions(Mutex<HashMap<FileState, (u32, u32)>>);
 
-type FileState = (u64, u64, i64, i64);
-
 impl Versions {
     /// The first launcher of `runtime` that is installed, and its program. `ask` runs a program
     /// whose version matters and is not known yet.
@@ -58,8 +57,7 @@ impl Versions {
     }
 
     fn of(&self, program: &Path, ask: impl Fn(&Path) -> Option<String>) -> Option<(u32, u32)> {
-        let state = |file: Metadata| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
-        let state = state(fs::metadata(program).ok()?);
+        let state = FileState::of(program)?;
         if let Some(&known) = self.0.lock().get(&state) {
             return Some(known);
         }
