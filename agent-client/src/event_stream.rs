@@ -3,7 +3,7 @@
 use std::{hint::black_box, sync::Once};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use guestd_proto::{MAX_MESSAGE_BYTES, v1::Event};
+use guestd_proto::{MAX_MESSAGE_BYTES, PREFIX_BYTES, v1::Event};
 use http::{HeaderMap, Request, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -12,8 +12,6 @@ use tonic::{Code, Status, body::Body};
 
 use crate::{Channel, Error, Result};
 
-/// A flag for compression, and the message's length.
-const PREFIX_BYTES: usize = 5;
 const BULK_BYTES: usize = 64 << 10;
 
 pub(crate) struct EventStream {

@@ -36,6 +36,9 @@ pub const MAX_SOURCE_BYTES: usize = 8 << 20;
 /// The largest message that either end accepts.
 pub const MAX_MESSAGE_BYTES: usize = 12 << 20;
 
+/// What gRPC puts before each message: a flag for compression, and the message's length.
+pub const PREFIX_BYTES: usize = 5;
+
 /// The HTTP/2 window of one stream, in both directions.
 pub const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 

@@ -5,7 +5,7 @@ use std::{mem, sync::Arc};
 use bytes::{BufMut, Bytes};
 use futures_util::{StreamExt, stream};
 use guestd_proto::{
-    Padding,
+    PREFIX_BYTES, Padding,
     v1::{self, event::Event},
 };
 use http::{HeaderMap, HeaderValue};
@@ -23,8 +23,6 @@ use crate::command::Attachment;
 
 /// Less is copied, which is cheaper than a frame of its own.
 const BULK_BYTES: usize = 32 << 10;
-/// A flag for compression, and the message's length.
-const PREFIX_BYTES: usize = 5;
 /// Numbers from `exec.proto`.
 const STDOUT_FIELD: u32 = 2;
 const STDERR_FIELD: u32 = 3;
