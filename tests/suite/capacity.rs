@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use guestd_client::{Attach, Client, Command, Error, Filter, Outcome};
-use guestd_tests::{Agent, eventually};
+use guestd_tests::{Agent, eventually, shell};
 
 fn sleeper() -> Command {
     Command::argv(["sleep", "600"])
@@ -74,6 +74,7 @@ async fn by_default_over_a_thousand_commands_run_each_with_its_own_connection() 
     }
     let client = agent.client().await;
     assert_eq!(client.info().await.unwrap().running_commands, 1100);
+    assert_eq!(shell(&client, "echo more").await, "more\n");
     // With this many descriptors open, a child gets its own by another way.
     let script = "cat; echo $0 >&2; ls /proc/$$/fd; :";
     let look = |name: u8| {
