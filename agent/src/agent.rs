@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{
     apps::Apps,
-    command::{Launchers, Registry},
+    command::{Launchers, Registry, stdio::Pipes},
     config::Config,
     context::Contexts,
     history::History,
@@ -46,6 +46,7 @@ pub struct Agent {
     pub surveyed: watch::Receiver<()>,
     pub scratch: Scratch,
     pub trees: Arc<Trees>,
+    pub pipes: Pipes,
     /// Why there are no cgroups, if there are none.
     pub cgroup_problem: Option<String>,
     pub state_dir: StateDir,
@@ -95,6 +96,7 @@ impl Agent {
             surveyed,
             scratch: Scratch::new(&state_dir.agent_name),
             trees: Arc::new(Trees::new(cgroups)),
+            pipes: Pipes::default(),
             cgroup_problem,
             state_dir,
             logs: Arc::new(logs),
@@ -113,7 +115,7 @@ impl Agent {
         agent.contexts.recover(&agent);
         agent.recover();
         let resting = agent.clone();
-        tokio::spawn(async move { resting.rest.seek().await });
+        tokio::spawn(async move { resting.rest.seek(&resting.trees).await });
 
         // This also leaves a thread in the pool, for when a fork bomb lets us make no more.
         let surveyor = agent.clone();
@@ -121,7 +123,7 @@ impl Agent {
             if let Err(error) = surveyor.survey_runtimes() {
                 tracing::warn!(%error, "cannot look for runtimes");
             }
-            surveyor.trees.stock_up();
+            surveyor.trees.stock_up(0);
             sys::release_code();
             drop(surveying);
         });

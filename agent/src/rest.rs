@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::{sync::Notify, time::sleep};
 
-use crate::process::sys;
+use crate::process::{Trees, sys};
 
 /// The next call pays to map its code again, so calls that come closer than this never do.
 const QUIET: Duration = Duration::from_secs(5);
@@ -20,13 +20,14 @@ impl Rest {
     }
 
     /// Never ends. An agent at rest sets no timer.
-    pub async fn seek(&self) {
+    pub async fn seek(&self, trees: &Trees) {
         loop {
             self.0.notified().await;
             sleep(QUIET).await;
             while self.0.notified().now_or_never().is_some() {
                 sleep(QUIET).await;
             }
+            trees.drop_spares(1);
             sys::release_heap();
             sys::release_code();
         }

@@ -45,7 +45,8 @@ impl Agent {
             }
             self.registry.lock().instance_id = random_id();
             self.registry.lock().note_activity();
-            self.trees.drop_spares();
+            // Its clones have the same keys in stock.
+            self.trees.drop_spares(0);
             self.contexts.diverge();
             if request.clear_history {
                 self.clear_history()?;

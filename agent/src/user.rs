@@ -26,6 +26,9 @@ pub struct User {
     pub shell: PathBuf,
 }
 
+/// A uid and a gid.
+pub type Ids = (u32, u32);
+
 /// Whether the agent can run commands as other users.
 pub fn can_switch() -> bool {
     static IS_ROOT: LazyLock<bool> = LazyLock::new(|| geteuid().is_root());
@@ -66,6 +69,10 @@ impl User {
             home: env::var_os("HOME").map_or("/".into(), PathBuf::from),
             shell: "/bin/sh".into(),
         })
+    }
+
+    pub fn ids(&self) -> Ids {
+        (self.uid, self.gid)
     }
 
     /// Runs `work` on this thread with this user's rights to files; what it creates is the user's.

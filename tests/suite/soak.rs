@@ -63,35 +63,42 @@ async fn one(agent: &Agent, client: &Client, n: u64) {
     assert_eq!(record.outcome(), expected, "{n}: {record:?}");
 }
 
-/// Runs `commands` in two halves, the first of which fills the ring.
-async fn soak(commands: u64, records: u64) {
+/// Longer than the agent takes to give free memory back.
+const REST: Duration = Duration::from_secs(12);
+
+/// Runs `commands` in two halves, the first of which fills the ring, and gives what the agent
+/// holds a `pause` after each.
+async fn soak(commands: u64, records: u64, pause: Duration) -> [Holdings; 2] {
     let config = format!("[limits]\nrecords = {records}\n[defaults]\nkill_grace = '100ms'");
     let agent = Agent::with_config(&config);
     let client = agent.client().await;
     let at_start = Holdings::of(&agent);
-    let mut memory = Vec::new();
+    let mut after = Vec::new();
     for half in [0..commands / 2, commands / 2..commands] {
         stream::iter(half).for_each_concurrent(8, |n| one(&agent, &client, n)).await;
         let is_tidy = async || {
             let now = Holdings::of(&agent);
-            // The journal is open, and a few cgroups are made ahead of need.
-            now.children == 0 && now.descriptors <= at_start.descriptors + 24 && now.cgroups <= 16
+            // The journal is open, and a few cgroups and pipes are made ahead of need.
+            now.children == 0 && now.descriptors <= at_start.descriptors + 32 && now.cgroups <= 16
         };
         eventually("the agent has tidied up", is_tidy).await;
-        let holdings = Holdings::of(&agent);
-        println!("{holdings:?}");
-        memory.push(holdings.memory_bytes);
+        tokio::time::sleep(pause).await;
+        after.push(Holdings::of(&agent));
     }
-    assert!(memory[1] < memory[0] + (3 << 20), "{memory:?}");
+    println!("{after:?}");
+    after.try_into().unwrap()
 }
 
 #[tokio::test]
 async fn a_short_soak_leaves_the_agent_as_it_was() {
-    soak(1500, 300).await;
+    let [first, second] = soak(1500, 300, Duration::ZERO).await;
+    assert!(second.memory_bytes < first.memory_bytes + (3 << 20));
 }
 
 #[tokio::test]
 #[ignore = "takes minutes; run `scripts/test soak`"]
 async fn a_hundred_thousand_commands_leave_the_agent_as_it_was() {
-    soak(100_000, 10_000).await;
+    let [first, second] = soak(100_000, 10_000, REST).await;
+    assert!(second.memory_bytes < first.memory_bytes + (1 << 20));
+    assert!(second.cgroups <= 1);
 }

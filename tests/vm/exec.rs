@@ -45,6 +45,13 @@ async fn commands_run_as_buddy(client: &Client) {
     assert_eq!(as_root(client, "usermod -aG audio,video buddy && whoami").await, "root\n");
     assert_eq!(shell(client, "id -Gn").await, "buddy audio video\n");
     assert_eq!(shell(client, "echo owned >/dev/stdout; ulimit -n").await, "owned\n65536\n");
+    // Pipes are made ahead, for whoever ran the command before.
+    let owners = "stat -Lc %U:%G /dev/stdout /dev/stderr";
+    for user in ["buddy", "root", "root", "nobody", "buddy", "buddy"] {
+        let group = if user == "nobody" { "nogroup" } else { user };
+        let seen = ran(client, Command::source(owners).user(user)).await.ok();
+        assert_eq!(seen, format!("{user}:{group}\n").repeat(2));
+    }
 
     let status = shell(client, "grep -E '^(Uid|Gid|Cap(Inh|Prm|Eff|Amb))' /proc/self/status").await;
     let (ids, capabilities) = status.split_at(status.find("Cap").unwrap());

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::{CString, OsStr, OsString},
+    ffi::{CStr, CString, OsStr},
     os::unix::ffi::OsStrExt,
 };
 
@@ -17,8 +17,9 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 /// The kernel's limit on one argument or variable, less its NUL.
 pub const MOST_STRING_BYTES: usize = (128 << 10) - 1;
 
-#[derive(Clone, Default)]
-pub struct Environment(BTreeMap<OsString, OsString>);
+/// `NAME=value` by name.
+#[derive(Default)]
+pub struct Environment(BTreeMap<Vec<u8>, CString>);
 
 impl Environment {
     pub fn of(user: &User) -> Self {
@@ -33,18 +34,24 @@ impl Environment {
         &mut self,
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) {
-        self.0.extend(variables.into_iter().map(|(name, value)| ((&name).into(), (&value).into())));
+        self.0.extend(variables.into_iter().filter_map(|(name, value)| {
+            let (name, value) = (name.as_ref().as_bytes(), value.as_ref().as_bytes());
+            let entry = CString::from_vec_with_nul([name, b"=", value, b"\0"].concat());
+            Some((name.to_vec(), entry.ok()?))
+        }));
     }
 
     pub fn path(&self) -> &OsStr {
-        self.0.get(OsStr::new("PATH")).map_or(OsStr::new(PATH), OsString::as_os_str)
+        let value = self.0.get(&b"PATH"[..]).and_then(|it| it.as_bytes().strip_prefix(b"PATH="));
+        value.map_or(OsStr::new(PATH), OsStr::from_bytes)
     }
 
-    pub fn entries(&self) -> Vec<CString> {
-        let entry = |(name, value): (&OsString, &OsString)| {
-            [name.as_bytes(), b"=", value.as_bytes()].concat()
-        };
-        self.0.iter().filter_map(|variable| CString::new(entry(variable)).ok()).collect()
+    /// Its entries by name, with those of `above` added or put in their place.
+    pub fn entries<'a>(&'a self, above: &'a Self) -> Vec<&'a CStr> {
+        let kept = self.0.iter().filter(|(name, _)| !above.0.contains_key(*name));
+        let mut all: Vec<_> = kept.chain(&above.0).collect();
+        all.sort_unstable_by_key(|&(name, _)| name);
+        all.into_iter().map(|(_, entry)| entry.as_c_str()).collect()
     }
 }
 

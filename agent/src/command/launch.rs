@@ -81,7 +81,7 @@ fn launch_in(
     let run = &request.run;
     let mut setting = Setting::new(agent, &run.user, &run.cwd)?;
     let program = prepare(&mut setting, tree, &request)?;
-    let (ours, theirs) = stdio::connect(run, Some(&setting.user)).doing(match run.terminal {
+    let (ours, theirs) = agent.pipes.connect(run, &setting.user).doing(match run.terminal {
         Some(_) => "open a terminal (is /dev/pts mounted?)",
         None => "make pipes",
     })?;
@@ -135,8 +135,8 @@ fn enrol(
 ) -> Result<(Found, Supervisor)> {
     let (agent, run) = (reservation.agent.clone(), &request.run);
     let outputs = [(Some(ours.stdout), STDOUT), (ours.stderr, STDERR)];
-    let pumps = outputs.into_iter().filter_map(|(fd, channel)| Some(Pump::new(fd?, channel)));
-    let pumps = pumps.collect::<Result<_, _>>().doing("watch the output")?;
+    let pump = |(source, channel)| Option::map(source, |source| Pump::new(source, channel));
+    let pumps = outputs.into_iter().filter_map(pump).collect();
 
     let kill_grace = agent.config.defaults.kill_grace;
     let command = Arc::new(Command {
@@ -182,7 +182,7 @@ fn prepare(setting: &mut Setting<'_>, tree: &Tree, request: &Request) -> Result<
     setting.complete(tree, request, runtime)?;
 
     let Some(runtime) = runtime else {
-        let path = setting.find(&run.argv[0]);
+        let path = setting.find(&run.argv[0])?;
         return Ok(Program {
             path,
             argv: run.argv.clone(),
@@ -190,8 +190,7 @@ fn prepare(setting: &mut Setting<'_>, tree: &Tree, request: &Request) -> Result<
             script: None,
         });
     };
-    let (launcher, path) =
-        setting.choose_launcher(runtime, tree).ok_or_else(|| runtime.missing())?;
+    let (launcher, path) = setting.choose_launcher(runtime, tree)?;
     let (script, mut invocation) = Script::write(
         &agent.scratch,
         (runtime, launcher),

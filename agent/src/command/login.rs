@@ -54,7 +54,7 @@ impl Setting<'_> {
         if own.exists() && !own.ends_with("nologin") && !own.ends_with("false") {
             return own.clone();
         }
-        self.find("bash").unwrap_or_else(|| "/bin/sh".into())
+        self.find("bash").ok().flatten().unwrap_or_else(|| "/bin/sh".into())
     }
 }
 

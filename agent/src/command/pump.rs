@@ -1,7 +1,5 @@
 //! Moves a command's output from its pipe or terminal into its log.
 
-use std::{io, os::fd::OwnedFd};
-
 use bytes::Bytes;
 use tokio::task::yield_now;
 
@@ -20,8 +18,8 @@ pub struct Pump {
 }
 
 impl Pump {
-    pub fn new(fd: OwnedFd, channel: Channel) -> io::Result<Self> {
-        Ok(Self { source: Source::new(fd)?, channel, last_bytes_left: LAST_BYTES })
+    pub fn new(source: Source, channel: Channel) -> Self {
+        Self { source, channel, last_bytes_left: LAST_BYTES }
     }
 
     /// Copies until the end, no faster than the command's callers read.

@@ -1,6 +1,7 @@
 //! Who runs a process, where, and with which variables and restrictions.
 
 use std::{
+    cell::Cell,
     ffi::{CString, OsStr},
     fs, io,
     os::{
@@ -40,7 +41,7 @@ impl<'a> Setting<'a> {
         Ok(Self { agent, user, cwd, env, no_new_privileges: false })
     }
 
-    /// Applies the rest of `request`. Blocks.
+    /// Applies the rest of `request`. Blocks. The directory is checked when the program is found.
     pub fn complete(
         &mut self,
         tree: &Tree,
@@ -48,12 +49,12 @@ impl<'a> Setting<'a> {
         runtime: Option<&Runtime>,
     ) -> Result<()> {
         let (agent, run) = (self.agent, &request.run);
-        self.check_directory()?;
         self.no_new_privileges = run.no_new_privileges;
         if run.terminal.is_some() {
             self.env.extend([("TERM", "xterm-256color")]);
         }
         if request.login {
+            self.check_directory()?;
             self.log_in(tree, runtime.is_some_and(|runtime| runtime.name == "SHELL"))?;
             self.env.extend(&agent.config.defaults.env);
         }
@@ -62,11 +63,14 @@ impl<'a> Setting<'a> {
     }
 
     pub fn check_directory(&self) -> Result<()> {
+        self.inside(|| ())
+    }
+
+    /// Runs `work` with the user's rights to files, if those let the user into the directory.
+    fn inside<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         // The dot makes the kernel check that it is a directory which the user may enter.
-        let Err(error) = self.user.act_as(|| fs::metadata(self.cwd.join(".")))? else {
-            return Ok(());
-        };
-        Err(Error::Invalid(format!(
+        let done = self.user.act_as(|| fs::metadata(self.cwd.join(".")).map(|_| work()))?;
+        done.map_err(|error| Error::Invalid(format!(
             "{} cannot enter the working directory {:?}: {}; create it, or name another as `cwd`",
             self.user.name,
             excerpt(&self.cwd.to_string_lossy()),
@@ -75,20 +79,24 @@ impl<'a> Setting<'a> {
     }
 
     /// Looks on this setting's PATH, seeing what its user can see.
-    pub fn find(&self, program: &str) -> Option<PathBuf> {
-        self.user.act_as(|| find_program(program, self.env.path(), &self.cwd)).ok()?
+    pub fn find(&self, program: &str) -> Result<Option<PathBuf>> {
+        self.inside(|| find_program(program, self.env.path(), &self.cwd))
     }
 
     pub fn choose_launcher<'r>(
         &self,
         runtime: &'r Runtime,
         tree: &Tree,
-    ) -> Option<(&'r Launcher, PathBuf)> {
+    ) -> Result<(&'r Launcher, PathBuf)> {
         let ask = |program: &Path| {
             let answer = self.capture(tree, program, &["--version"]).ok()?;
             String::from_utf8(answer).ok()
         };
-        self.agent.versions.choose(runtime, |program| self.find(program), ask)
+        let refusal = Cell::new(None);
+        let find =
+            |program: &str| self.find(program).map_err(|error| refusal.set(Some(error))).ok()?;
+        let chosen = self.agent.versions.choose(runtime, find, ask);
+        chosen.ok_or_else(|| refusal.take().unwrap_or_else(|| runtime.missing()))
     }
 
     pub fn spawn(
@@ -106,16 +114,16 @@ impl<'a> Setting<'a> {
         let cgroup = tree
             .open_cgroup()
             .map_err(|error| SpawnError { step: "open the cgroup", errno: errno_of(&error) })?;
-        let mut env = self.env.clone();
-        env.extend(tree.marker());
-        env.extend([("PWD", &self.cwd)]);
+        let mut own = Environment::default();
+        own.extend(tree.marker());
+        own.extend([("PWD", &self.cwd)]);
         process::spawn(&Plan {
             program: &c_string(program.as_os_str())?,
             argv: &argv
                 .iter()
                 .map(|word| c_string(word.as_ref()))
                 .collect::<Result<Vec<_>, _>>()?,
-            env: &env.entries(),
+            env: &self.env.entries(&own),
             cwd: &c_string(self.cwd.as_os_str())?,
             stdio,
             terminal,
@@ -150,7 +158,7 @@ impl Agent {
         let setting = Setting::new(self, "", "/")?;
         let tree = self.trees.create(&Default::default())?;
         for runtime in self.runtimes.all() {
-            setting.choose_launcher(runtime, &tree);
+            let _ = setting.choose_launcher(runtime, &tree);
         }
         self.trees.discard(tree);
         Ok(())

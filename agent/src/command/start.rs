@@ -3,10 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use guestd_proto::v1::{Record, RetryGuard, RunRequest};
-use tokio::{
-    sync::{oneshot, watch},
-    task::yield_now,
-};
+use tokio::sync::{oneshot, watch};
 
 use super::{
     Attachment, Registry,
@@ -97,14 +94,14 @@ impl Agent {
         };
         if is_quick {
             begin();
-            tokio::spawn(async move {
-                yield_now().await;
-                agent.trees.stock_up();
-            });
+            // Before the reply: a caller woken now would find no CPU but the command's.
+            agent.trees.stock_up(0);
+            agent.pipes.stock_up();
         } else {
             self.launchers.run(move || {
                 begin();
-                agent.trees.stock_up();
+                let waiting = agent.registry.lock().starting.len();
+                agent.trees.stock_up(waiting);
             });
         }
         replied.await.map_err(|_| Error::Stopping)?

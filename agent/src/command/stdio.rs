@@ -11,17 +11,33 @@ use std::{
 
 use guestd_proto::v1::{RunRequest, TerminalSize};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use parking_lot::Mutex;
 
+use super::source::Source;
 use crate::{
     process::sys,
-    user::{self, User},
+    user::{self, Ids, User},
 };
 
 /// The agent's ends, which never block.
 pub struct Ours {
     pub stdin: Option<OwnedFd>,
-    pub stdout: OwnedFd,
-    pub stderr: Option<OwnedFd>,
+    pub stdout: Source,
+    pub stderr: Option<Source>,
+}
+
+impl Ours {
+    pub fn new(
+        stdin: Option<OwnedFd>,
+        stdout: OwnedFd,
+        stderr: Option<OwnedFd>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            stdin,
+            stdout: Source::new(stdout)?,
+            stderr: stderr.map(Source::new).transpose()?,
+        })
+    }
 }
 
 /// The command's ends. Where it has no stdout or stderr of its own, it gets the one before.
@@ -38,26 +54,60 @@ impl Theirs {
     }
 }
 
+/// One set of the usual pipes, made ahead for whoever ran the last command.
+#[derive(Default)]
+pub struct Pipes {
+    last_owner: Mutex<Option<Ids>>,
+    spare: Mutex<Option<(Ids, (Ours, Theirs))>>,
+}
+
+impl Pipes {
+    /// [`connect`], or as good and quicker.
+    pub fn connect(&self, request: &RunRequest, owner: &User) -> io::Result<(Ours, Theirs)> {
+        if request.terminal.is_none() && !has_stdin(request) && !request.merge_output {
+            *self.last_owner.lock() = Some(owner.ids());
+            if let Some((_, ends)) = self.spare.lock().take().filter(|(ids, _)| *ids == owner.ids())
+            {
+                return Ok(ends);
+            }
+        }
+        connect(request, Some(owner))
+    }
+
+    pub fn stock_up(&self) {
+        let Some(owner) = self.last_owner.lock().take() else { return };
+        *self.spare.lock() = Some(owner).zip(make_pipes(false, false, Some(owner)).ok());
+    }
+}
+
 /// The command's user must be their `owner`, to open `/dev/stdout`.
 pub fn connect(request: &RunRequest, owner: Option<&User>) -> io::Result<(Ours, Theirs)> {
     if let Some(size) = request.terminal {
         let open = || open_terminal(size);
         return owner.map_or_else(open, |owner| owner.act_as(open).map_err(io::Error::other)?);
     }
+    make_pipes(has_stdin(request), request.merge_output, owner.map(User::ids))
+}
+
+fn has_stdin(request: &RunRequest) -> bool {
+    request.open_stdin || !request.stdin.is_empty()
+}
+
+fn make_pipes(has_stdin: bool, is_merged: bool, owner: Option<Ids>) -> io::Result<(Ours, Theirs)> {
     let hand_over = |pipe: &OwnedFd| match owner.filter(|_| user::can_switch()) {
-        Some(owner) => fchown(pipe, Some(owner.uid), Some(owner.gid)),
+        Some((uid, gid)) => fchown(pipe, Some(uid), Some(gid)),
         None => Ok(()),
     };
-    let (our_stdin, stdin) = if request.open_stdin || !request.stdin.is_empty() {
+    let (our_stdin, stdin) = if has_stdin {
         let (reader, writer) = io::pipe()?;
         (Some(never_blocking(writer.into())?), reader.into())
     } else {
         (None, File::open("/dev/null")?.into())
     };
     let (our_stdout, stdout) = output_pipe()?;
-    let (our_stderr, stderr) = (!request.merge_output).then(output_pipe).transpose()?.unzip();
-    let ours = Ours { stdin: our_stdin, stdout: our_stdout, stderr: our_stderr };
-    ours.stdin.iter().chain([&ours.stdout]).chain(&ours.stderr).try_for_each(hand_over)?;
+    let (our_stderr, stderr) = (!is_merged).then(output_pipe).transpose()?.unzip();
+    our_stdin.iter().chain([&our_stdout]).chain(&our_stderr).try_for_each(hand_over)?;
+    let ours = Ours::new(our_stdin, our_stdout, our_stderr)?;
     Ok((ours, Theirs { stdin, stdout: Some(stdout), stderr }))
 }
 
@@ -68,7 +118,7 @@ fn open_terminal(size: TerminalSize) -> io::Result<(Ours, Theirs)> {
     resize(&master, size)?;
     let theirs = Theirs { stdin: sys::open_terminal_peer(&master)?, stdout: None, stderr: None };
     expect_utf8(&theirs.stdin)?;
-    Ok((Ours { stdin: Some(master.try_clone()?), stdout: master, stderr: None }, theirs))
+    Ok((Ours::new(Some(master.try_clone()?), master, None)?, theirs))
 }
 
 /// Our end, then the command's.

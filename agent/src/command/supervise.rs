@@ -48,8 +48,9 @@ impl Supervisor {
         self.command.phase.send_replace(Phase::Running);
         let Record { id, runtime, user, .. } = &self.stored.record;
         tracing::debug!(id, runtime, user, "started");
+        let mut exit = None;
         match self.child.take() {
-            Some(Ok(child)) => self.watch(child).await,
+            Some(Ok(child)) => exit = self.watch(child).await,
             Some(Err((errno, message))) => {
                 let record = &mut self.stored.record;
                 record.set_outcome(Outcome::StartFailed);
@@ -61,17 +62,19 @@ impl Supervisor {
         if let Some(turn) = self.turn.take() {
             Box::pin(self.watch_snippet(turn)).await;
         }
-        self.finish().await;
+        self.finish(exit).await;
     }
 
-    async fn watch(&mut self, child: Child) {
-        match self.see_out(child.wait()).await {
-            (Ok(exit), ending) => self.note_exit(&exit, ending),
-            (Err(error), _) => {
+    async fn watch(&mut self, child: Child) -> Option<Exit> {
+        let (exit, ending) = self.see_out(child.wait()).await;
+        match &exit {
+            Ok(exit) => self.note_exit(exit, ending),
+            Err(error) => {
                 self.stored.record.set_outcome(Outcome::Lost);
                 self.stored.record.error = format!("cannot read its exit status: {error}");
             }
         }
+        exit.ok()
     }
 
     async fn watch_snippet(&mut self, turn: Turn) {
@@ -153,7 +156,7 @@ impl Supervisor {
         }
     }
 
-    async fn finish(self) {
+    async fn finish(self, exit: Option<Exit>) {
         let Self { agent, command, mut stored, mut pumps, mut script, terminal, .. } = self;
         drop(terminal);
         command.stdin.close();
@@ -179,7 +182,8 @@ impl Supervisor {
         log_result(&stored.record);
         agent.rest.disturb();
         let (tree, lease) = (command.tree.clone(), command.leases.duration());
-        drop(command);
+        drop((command, exit));
+        tree.close_counter();
         let release_replay = async {
             if closed.holds_replay {
                 sleep(lease).await;
@@ -189,8 +193,10 @@ impl Supervisor {
         let outlive_survivors = async {
             join_all(pumps.iter_mut().map(Pump::discard)).await;
             drop(pumps);
-            agent.trees.retire(&tree).await;
-            drop(script);
+            match script.filter(Script::has_files) {
+                Some(_kept) => agent.trees.release_when_empty(&tree).await,
+                None => agent.trees.retire(tree.clone()),
+            }
         };
         tokio::join!(release_replay, outlive_survivors);
     }

@@ -103,8 +103,7 @@ impl Interpreter {
         let run = &request.run;
         let mut setting = Setting::new(agent, &run.user, &run.cwd)?;
         setting.complete(tree, request, None)?;
-        let (launcher, program) =
-            setting.choose_launcher(runtime, tree).ok_or_else(|| runtime.missing())?;
+        let (launcher, program) = setting.choose_launcher(runtime, tree)?;
         // A configured runtime's own variables, but none that carry a script.
         let variables = launcher.env.iter().filter(|(_, value)| !value.contains('{'));
         let variables = variables.filter(|(name, _)| !run.env.contains_key(name));

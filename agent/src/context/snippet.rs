@@ -156,7 +156,7 @@ fn connect(
     let has_input = run.open_stdin || !run.stdin.is_empty();
     let (writer, reader) = has_input.then(tokio::net::unix::pipe::pipe).transpose()?.unzip();
     let stdin = writer.map(|writer| writer.into_nonblocking_fd()).transpose()?;
-    Ok((Ours { stdin, stdout, stderr }, fifos, reader))
+    Ok((Ours::new(stdin, stdout, stderr)?, fifos, reader))
 }
 
 /// The request to the driver.

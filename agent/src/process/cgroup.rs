@@ -1,17 +1,23 @@
 //! One command's cgroup: its members, its limits and what it used.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io::{self, ErrorKind, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use guestd_proto::v1::ResourceLimits;
+use nix::{
+    fcntl::{OFlag, openat},
+    sys::stat::{Mode, mkdirat},
+    unistd::{UnlinkatFlags, unlinkat},
+};
 use parking_lot::Mutex;
 
-use super::sys;
-
+const CPU_LABEL: &str = "usage_usec ";
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
 /// The kernel takes no larger `pids.max`.
 const MOST_PIDS: u64 = 1 << 22;
@@ -19,7 +25,7 @@ const MOST_PIDS: u64 = 1 << 22;
 pub struct Cgroup {
     path: PathBuf,
     counts_memory: bool,
-    /// Opened ahead of need, each for one use: the first look into a new cgroup is slow.
+    /// Opened ahead of need: the first look into a new cgroup is slow.
     directory: Mutex<Option<File>>,
     cpu_counter: Mutex<Option<File>>,
 }
@@ -35,10 +41,15 @@ impl Cgroup {
         Self { path, counts_memory, directory: Mutex::default(), cpu_counter: Mutex::default() }
     }
 
-    pub fn create(&self) -> io::Result<()> {
-        fs::create_dir(&self.path)?;
-        *self.directory.lock() = self.open().ok();
-        *self.cpu_counter.lock() = File::open(self.path.join("cpu.stat")).ok();
+    /// `parent` is the directory above, which saves a walk through the kernel's slow paths.
+    pub fn create(&self, parent: &File) -> io::Result<()> {
+        let open = |above: &File, name: &OsStr| {
+            openat(above, name, OFlag::O_CLOEXEC, Mode::empty()).ok().map(File::from)
+        };
+        mkdirat(parent, self.name(), Mode::from_bits_truncate(0o755))?;
+        let directory = open(parent, self.name());
+        *self.cpu_counter.lock() = directory.as_ref().and_then(|it| open(it, "cpu.stat".as_ref()));
+        *self.directory.lock() = directory;
         Ok(())
     }
 
@@ -74,9 +85,15 @@ impl Cgroup {
     }
 
     pub fn cpu(&self) -> Option<Duration> {
-        let opened = self.cpu_counter.lock().take();
-        let file = opened.or_else(|| File::open(self.path.join("cpu.stat")).ok())?;
-        number_in(file, "usage_usec ").map(Duration::from_micros)
+        let micros = match &*self.cpu_counter.lock() {
+            Some(file) => number_in(file, CPU_LABEL),
+            None => self.number("cpu.stat", CPU_LABEL),
+        };
+        micros.map(Duration::from_micros)
+    }
+
+    pub fn close_counter(&self) {
+        *self.cpu_counter.lock() = None;
     }
 
     pub fn had_oom_kill(&self) -> bool {
@@ -117,19 +134,32 @@ impl Cgroup {
             || (!self.is_populated() && subtree(&self.path).iter().rev().all(|path| remove(path)))
     }
 
+    /// [`Self::remove`], given the directory above.
+    pub fn remove_from(&self, parent: &File) -> bool {
+        unlinkat(parent, self.name(), UnlinkatFlags::RemoveDir).is_ok() || self.remove()
+    }
+
+    fn name(&self) -> &OsStr {
+        self.path.file_name().unwrap_or_default()
+    }
+
     fn write(&self, file: &str, value: &str) -> io::Result<()> {
         File::options().write(true).open(self.path.join(file))?.write_all(value.as_bytes())
     }
 
     fn number(&self, file: &str, label: &str) -> Option<u64> {
-        number_in(File::open(self.path.join(file)).ok()?, label)
+        number_in(&File::open(self.path.join(file)).ok()?, label)
     }
 }
 
 /// The number on the line of `file` that starts with `label`.
-fn number_in(file: File, label: &str) -> Option<u64> {
-    let text = sys::read_up_to(file, 512).ok()?;
-    str::from_utf8(&text).ok()?.lines().find_map(|line| line.strip_prefix(label)?.parse().ok())
+fn number_in(file: &File, label: &str) -> Option<u64> {
+    let mut text = [0; 512];
+    let length = file.read_at(&mut text, 0).ok()?;
+    str::from_utf8(&text[..length])
+        .ok()?
+        .lines()
+        .find_map(|line| line.strip_prefix(label)?.parse().ok())
 }
 
 /// `top` and the directories below it, parents first.

@@ -1,7 +1,8 @@
 //! The agent's own subtree of cgroup v2, which holds one cgroup per command.
 
 use std::{
-    fs, io,
+    fs::{self, File},
+    io,
     path::{Path, PathBuf},
     process,
 };
@@ -23,6 +24,7 @@ const MEMORY_RESERVE: u64 = 48 << 20;
 
 pub struct CgroupRoot {
     path: PathBuf,
+    pub(super) directory: File,
     controllers: Vec<&'static str>,
     /// One command's default share of processes, so that its fork bomb leaves room for others.
     pub(super) default_pids: Option<u64>,
@@ -49,7 +51,8 @@ impl CgroupRoot {
         if is_top || fs::read_to_string(base.join("cgroup.procs"))?.is_empty() {
             enable_controllers(base);
         }
-        let mut root = Self { controllers: enable_controllers(&path), path, default_pids: None };
+        let (controllers, directory) = (enable_controllers(&path), File::open(&path)?);
+        let mut root = Self { path, directory, controllers, default_pids: None };
         root.reserve_room_for_agent();
         Ok(root)
     }

@@ -20,6 +20,8 @@ pub struct Exit {
     pub status: ExitStatus,
     /// Of the child and the descendants that it waited for.
     pub cpu: Duration,
+    /// Here so that closing it can wait until the exit has been reported.
+    _watch: Option<sys::Watched>,
 }
 
 impl Child {
@@ -32,8 +34,8 @@ impl Child {
     }
 
     pub async fn wait(self) -> io::Result<Exit> {
-        let pid = self.pid;
-        let (status, cpu) = match sys::watch(self.pidfd, Interest::READABLE) {
+        let (pid, watch) = (self.pid, sys::watch(self.pidfd, Interest::READABLE));
+        let (status, cpu) = match &watch {
             Ok(pidfd) => {
                 let _exited = pidfd.readable().await?;
                 sys::reap(pid)?
@@ -41,6 +43,6 @@ impl Child {
             // The kernel had no memory for one more watch.
             Err(_) => tokio::task::spawn_blocking(move || sys::reap(pid)).await??,
         };
-        Ok(Exit { status: ExitStatus::from_raw(status), cpu })
+        Ok(Exit { status: ExitStatus::from_raw(status), cpu, _watch: watch.ok() })
     }
 }

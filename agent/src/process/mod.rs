@@ -8,10 +8,12 @@ mod slots;
 mod spawn;
 pub mod sys;
 mod tree;
+mod trees;
 
 pub use cgroup_root::CgroupRoot;
 pub use child::{Child, Exit};
 pub use scan::Process;
 pub use slots::Slots;
 pub use spawn::{Plan, SpawnError, spawn};
-pub use tree::{KILL_WAIT, Tree, Trees};
+pub use tree::{KILL_WAIT, Tree};
+pub use trees::Trees;

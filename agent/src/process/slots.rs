@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::sys;
 
 /// Below this many descriptors, copying them all is as cheap.
-const MANY: i32 = 128;
+const MANY: i32 = 64;
 /// Launches beyond this many at once copy all.
 const SETS: usize = 4;
 

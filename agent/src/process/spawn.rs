@@ -42,7 +42,7 @@ static IGNORED_SIGNALS: LazyLock<u64> = LazyLock::new(|| {
 pub struct Plan<'a> {
     pub program: &'a CStr,
     pub argv: &'a [CString],
-    pub env: &'a [CString],
+    pub env: &'a [&'a CStr],
     pub cwd: &'a CStr,
     /// Stdin, stdout and stderr.
     pub stdio: [BorrowedFd<'a>; 3],
@@ -84,9 +84,9 @@ struct Shared<'a> {
 struct Stack([MaybeUninit<u8>; 32 << 10]);
 
 pub fn spawn(plan: &Plan<'_>) -> Result<Child, SpawnError> {
-    let pointers = |strings: &[CString]| {
-        strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
-    };
+    fn pointers(strings: &[impl AsRef<CStr>]) -> Vec<*const c_char> {
+        strings.iter().map(|string| string.as_ref().as_ptr()).chain([ptr::null()]).collect()
+    }
     let shared = Shared {
         plan,
         slots: Slots::holding(plan.stdio),

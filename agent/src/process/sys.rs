@@ -28,8 +28,8 @@ impl FileIdentity {
         let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
         setfsgid(gid);
         setfsuid(uid);
-        // These calls report no failure, only the value that was in force before.
-        if setfsgid(gid) != gid || setfsuid(uid) != uid {
+        // These calls report no failure, only the value that was in force before. -1 just asks.
+        if setfsgid(Gid::from_raw(u32::MAX)) != gid || setfsuid(Uid::from_raw(u32::MAX)) != uid {
             return Err(Errno::EPERM.into());
         }
         Ok(identity)
@@ -190,6 +190,8 @@ pub fn tune_allocator() {
     // SAFETY: these set numeric parameters, before any other thread exists.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
+        // Each large request would otherwise first merge all the small free blocks.
+        libc::mallopt(libc::M_MXFAST, 0);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }

@@ -83,6 +83,10 @@ impl Script {
         Ok((script, Invocation::of(&launcher.arguments, &launcher.env, &paths)))
     }
 
+    pub fn has_files(&self) -> bool {
+        self.directory.is_some()
+    }
+
     /// The copy in the working directory, if there is one.
     pub fn saved(&self) -> Option<&Path> {
         self.saved.as_deref()
