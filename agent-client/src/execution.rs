@@ -1,6 +1,7 @@
 //! Reading a command's output across any number of connections.
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use guestd_proto::v1::{
     self, AttachRequest, Gap, Outcome, Record, Started, Stream, event::Event as Wire,
 };
@@ -248,7 +249,10 @@ impl Execution {
     fn finish(&mut self, record: Record) -> Option<Event> {
         self.is_over = true;
         // Dropping a stream before its trailers resets it, and many resets look like an attack.
-        if let Some(mut stream) = self.stream.take() {
+        // As a rule they came with the result.
+        if let Some(mut stream) = self.stream.take()
+            && stream.message().now_or_never().is_none()
+        {
             tokio::spawn(async move { stream.message().await.ok() });
         }
         Some(Event::Finished(Box::new(record)))

@@ -27,7 +27,7 @@ mod table;
 mod terminal;
 mod ui;
 
-use std::{io::ErrorKind, process::ExitCode};
+use std::{env, io::ErrorKind, mem, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 use guestd_client::{
@@ -45,21 +45,29 @@ const BROKEN_PIPE: u8 = 141;
 /// Runs commands in sandbox VMs through guestd
 #[derive(Parser)]
 #[command(name = "guestctl", version, after_help = global::TARGET_HELP)]
-struct Arguments {
+struct Arguments<A: Subcommand = Action> {
     #[command(flatten)]
     global: Global,
     #[command(subcommand)]
-    action: Action,
+    action: A,
 }
 
+// Scripts start these by the thousand, so they are parsed without setting up all the others.
 #[derive(Subcommand)]
 #[command(defer = true)]
-enum Action {
+enum Frequent {
     /// Start, list, read and kill commands
     #[command(subcommand)]
     Exec(exec::Exec),
     /// Run a program with exact arguments, and wait for it
     Run(run::Run),
+}
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Action {
+    #[command(flatten)]
+    Frequent(Frequent),
     /// Run commands in a VM that has this project set up, and manage such sandboxes
     #[command(subcommand, visible_alias = "sb")]
     Sandbox(sandbox::Sandbox),
@@ -99,8 +107,8 @@ impl Action {
     /// Gives the exit status.
     async fn perform(self, global: &Global) -> anyhow::Result<u8> {
         match self {
-            Self::Exec(exec) => exec.perform(global).await,
-            Self::Run(run) => run.perform(global).await,
+            Self::Frequent(Frequent::Exec(exec)) => exec.perform(global).await,
+            Self::Frequent(Frequent::Run(run)) => run.perform(global).await,
             Self::Sandbox(sandbox) => sandbox.perform(global).await,
             Self::Context(context) => context.perform(global).await,
             Self::Shell(shell) => shell.perform(global).await,
@@ -119,8 +127,17 @@ impl Action {
     }
 }
 
+fn parse() -> Result<Arguments, clap::Error> {
+    let first = env::args_os().nth(1).unwrap_or_default();
+    if !first.to_str().is_some_and(Frequent::has_subcommand) {
+        return Arguments::try_parse();
+    }
+    let Arguments { global, action } = Arguments::try_parse()?;
+    Ok(Arguments { global, action: Action::Frequent(action) })
+}
+
 fn main() -> ExitCode {
-    let Arguments { global, action } = match Arguments::try_parse() {
+    let Arguments { global, action } = match parse() {
         Ok(arguments) => arguments,
         Err(usage) => {
             let _ = usage.print();
@@ -131,7 +148,8 @@ fn main() -> ExitCode {
     let perform = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let status = runtime.block_on(action.perform(&global));
-        runtime.shutdown_background();
+        // Its tasks hold only sockets, which the exit closes sooner.
+        mem::forget(runtime);
         status
     };
     perform().unwrap_or_else(|error| report(&error, &global)).into()
