@@ -7,7 +7,7 @@ use guestd_client::Command;
 use guestd_tests::processes::memory_bytes;
 
 use crate::{
-    measure::{Amount, compare, report, report_memory, time},
+    measure::{Amount, Contender, compare, report, report_memory, time},
     qemu_ga::QemuGa,
     setup::{self, Bench, bare, drain, succeed},
     ssh::Ssh,
@@ -18,7 +18,7 @@ const CALLS_EACH: usize = 25;
 const FLOOD_BYTES: u64 = 2 << 30;
 
 pub fn run() {
-    let (bench, mut qemu_ga, ssh) = (Bench::start(), QemuGa::start(), Ssh::start());
+    let (bench, mut qemu_ga, ssh) = (Bench::start(), QemuGa::start(), Ssh::stripped());
     println!(
         "features: {}",
         bench.runtime.block_on(bench.client.info()).unwrap().features.join(", ")
@@ -102,13 +102,16 @@ pub fn run() {
     );
 
     let mut guestctl = bench.guestctl(&["exec", "command", "TARGET", "true", "--wait"]);
-    compare(
-        "`true`, as a whole process",
-        Amount::Once,
-        400,
-        &mut [
-            ("guestctl", &mut || succeed(&mut guestctl)),
-            ("ssh", &mut || succeed(&mut ssh.command("true"))),
-        ],
-    );
+    let mut floor = [bare(&["true"]), bare(&["bash", "-c", "true"])];
+    let shipped = Ssh::as_shipped();
+    let mut over_shipped = shipped.as_ref().map(|ssh| || succeed(&mut ssh.command("true")));
+    let (mut ours, mut bare) = (|| succeed(&mut guestctl), || floor.iter_mut().for_each(succeed));
+    let mut over_stripped = || succeed(&mut ssh.command("true"));
+    let mut contenders: Vec<Contender<'_>> = vec![
+        ("guestctl", &mut ours),
+        ("a bare process, then bash", &mut bare),
+        ("ssh stripped", &mut over_stripped),
+    ];
+    contenders.extend(over_shipped.as_mut().map(|run| ("ssh as Debian ships it", run as _)));
+    compare("`true`, as a whole process", Amount::Once, 1000, &mut contenders);
 }

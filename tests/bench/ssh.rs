@@ -8,13 +8,43 @@ use std::{
 };
 
 use guestd_tests::{tool, wait_until};
+use nix::unistd::geteuid;
 use tempfile::TempDir;
 
 use crate::setup::succeed;
 
-/// sshd runs as an ordinary user of its own namespace, so that it needs no account on this machine
-/// and its shell reads no profile.
-const IN_NAMESPACE: &str = r#"mount --bind passwd /etc/passwd && exec unshare --user --map-user=1000 --map-group=1000 "$0" -D -f sshd_config"#;
+/// How sshd and ssh are set up. Either way sshd has a namespace of its own, so that it needs no
+/// account on this machine.
+struct Setup {
+    /// Runs in the server's directory, with sshd as `$0`.
+    script: &'static str,
+    namespaces: &'static [&'static str],
+    server_config: &'static str,
+    client_config: &'static str,
+}
+
+/// With no PAM, profile or locale: as fast as it gets.
+const STRIPPED: Setup = Setup {
+    script: r#"mount --bind passwd /etc/passwd
+        exec unshare --user --map-user=60123 --map-group=60123 "$0" -D -f sshd_config"#,
+    namespaces: &["--user", "--map-root-user", "--mount"],
+    server_config: "UsePAM no",
+    client_config: "",
+};
+
+/// With the files that Debian's packages and `adduser` install.
+const AS_SHIPPED: Setup = Setup {
+    script: r#"package=$(dirname "$(realpath "$0")")/../..
+        cat "$package/usr/share/openssh/sshd_config" >>sshd_config
+        cp -r /etc/pam.d . && cp "$package/etc/pam.d/sshd" pam.d
+        cp -r /etc/skel/. . && chmod 755 .
+        mount --bind passwd /etc/passwd && mount --bind pam.d /etc/pam.d
+        mount -t tmpfs none /run && mount -t tmpfs none /var/log && mkdir /run/sshd
+        exec "$0" -D -f "$PWD/sshd_config" -E /var/log/sshd"#,
+    namespaces: &["--mount"],
+    server_config: "",
+    client_config: "Include /etc/ssh/ssh_config",
+};
 
 pub struct Ssh {
     directory: TempDir,
@@ -26,7 +56,16 @@ impl Ssh {
     /// The name of the server in [`config`](Self::config).
     pub const HOST: &str = "peer";
 
-    pub fn start() -> Self {
+    pub fn stripped() -> Self {
+        Self::start(&STRIPPED)
+    }
+
+    /// `None` without root, which PAM needs.
+    pub fn as_shipped() -> Option<Self> {
+        geteuid().is_root().then(|| Self::start(&AS_SHIPPED))
+    }
+
+    fn start(&Setup { script, namespaces, server_config, client_config }: &Setup) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().display();
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -36,12 +75,15 @@ impl Ssh {
                 .args(["-q", "-t", "ed25519", "-N", "", "-f", "key"])
                 .current_dir(&directory),
         );
-        write("passwd", format!("peer:*:1000:1000::{path}:/bin/bash\n"));
+        write(
+            "passwd",
+            format!("peer:*:60123:60123::{path}:/bin/bash\nsshd:*:60124:60124::/:/bin/false\n"),
+        );
         write(
             "sshd_config",
             format!(
                 "ListenAddress 127.0.0.1:{port}\nHostKey {path}/key\nAuthorizedKeysFile {path}/key.pub\n\
-                 StrictModes no\nUsePAM no\nPidFile none\nMaxSessions 100\nLogLevel QUIET\n"
+                 StrictModes no\nPidFile none\nMaxSessions 100\nLogLevel QUIET\n{server_config}\n"
             ),
         );
         write(
@@ -49,13 +91,11 @@ impl Ssh {
             format!(
                 "HostName 127.0.0.1\nPort {port}\nUser peer\nIdentityFile {path}/key\nControlPath {path}/mux\n\
                  Ciphers aes128-gcm@openssh.com\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n\
-                 BatchMode yes\nLogLevel ERROR\n"
+                 BatchMode yes\nLogLevel ERROR\n{client_config}\n"
             ),
         );
         let mut server = Command::new("unshare");
-        server
-            .args(["--user", "--map-root-user", "--mount", "sh", "-c", IN_NAMESPACE])
-            .arg(tool("sshd"));
+        server.args(namespaces).args(["sh", "-ec", script]).arg(tool("sshd"));
         let server = server.current_dir(&directory).spawn().unwrap();
         wait_until("sshd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         let config = directory.path().join("ssh_config");
@@ -77,6 +117,8 @@ impl Ssh {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new("ssh");
         command.arg("-F").arg(self.config()).args([Self::HOST, line]).stdin(Stdio::null());
+        // The locale that the agent gives its commands. Only Debian's config passes it on.
+        command.env("LANG", "C.UTF-8");
         command
     }
 }

@@ -81,7 +81,7 @@ fn time_alone(work: impl FnOnce()) -> Duration {
 }
 
 pub fn unchanged() {
-    let (bench, ssh) = (start(), Ssh::start());
+    let (bench, ssh) = (start(), Ssh::stripped());
     let project = project(&bench, FILES);
     succeed(&mut synced(&project, &["true"]));
     with_rsync(&ssh, &project, "copy", "true");
@@ -122,7 +122,7 @@ pub fn unchanged() {
 }
 
 pub fn first() {
-    let (benches, ssh) = ([(); 3].map(|()| start()), Ssh::start());
+    let (benches, ssh) = ([(); 3].map(|()| start()), Ssh::stripped());
     let mut project = project(&benches[0], FILES);
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for (round, bench) in benches.iter().enumerate() {
@@ -172,7 +172,7 @@ pub fn growth() {
 }
 
 pub fn copy() {
-    let (bench, ssh) = (start(), Ssh::start());
+    let (bench, ssh) = (start(), Ssh::stripped());
     let project = project(&bench, FILES / 5);
     project.sh(&format!("rm -rf .git; head -c {HUGE_BYTES} /dev/urandom > ../huge"));
     for (work, amount, name) in [

@@ -48,7 +48,7 @@ fn stock_run(bench: &Bench, argv: &[&str], text: bool) {
 }
 
 pub fn output() {
-    let (bench, ssh) = (Bench::start(), Ssh::start());
+    let (bench, ssh) = (Bench::start(), Ssh::stripped());
     let prose = bench.agent.path("prose");
     fs::write(&prose, "Grüße aus Köln, 你好 — plain words too.\n".repeat(4 << 20)).unwrap();
     let prose_bytes = fs::metadata(&prose).unwrap().len();
@@ -104,7 +104,7 @@ pub fn output() {
 
 pub fn input() {
     const BYTES: usize = 512 << 20;
-    let (bench, ssh) = (Bench::start(), Ssh::start());
+    let (bench, ssh) = (Bench::start(), Ssh::stripped());
     let block = Bytes::from(Seeded::new(1).bytes(1 << 20));
     let file = bench.agent.path("input");
     fs::write(&file, block.repeat(BYTES >> 20)).unwrap();
