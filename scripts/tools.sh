@@ -37,6 +37,15 @@ need_rust() {
     curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path
 }
 
+# The llvm-profdata of rustc's own LLVM: Debian's where it has that version, or else rustup's.
+need_profdata() {
+    local major
+    major=$(rustc -vV | sed -nE 's/^LLVM version: ([0-9]+).*/\1/p')
+    PATH=$(rustc --print target-libdir)/../bin:/usr/lib/llvm-$major/bin:$PATH
+    llvm-profdata --version 2>/dev/null | grep -q "version $major\." ||
+        need_packages "llvm-$major" || rustup component add llvm-tools >&2
+}
+
 # from_conda DIRECTORY_NAME PACKAGE
 from_conda() {
     [[ ! -d $cache/conda/$1/bin ]] || return 0

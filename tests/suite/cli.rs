@@ -109,6 +109,15 @@ fn info_describes_the_agent_and_the_guest() {
 }
 
 #[test]
+fn the_work_that_releases_are_optimised_for_runs() {
+    for work in ["commands", "bulk"] {
+        let mut train = std::process::Command::new(repository().join("scripts/train"));
+        let ran = Ran::of(train.arg(binary("")).arg(work));
+        assert_eq!((ran.status, &*ran.stderr), (0, ""));
+    }
+}
+
+#[test]
 fn the_quickstart_and_the_library_example_work() {
     let mut quickstart = std::process::Command::new(repository().join("scripts/quickstart"));
     let printed = Ran::of(quickstart.env("GUESTD_TEST_BIN_DIR", binary(""))).ok();
