@@ -110,7 +110,7 @@ fn info_describes_the_agent_and_the_guest() {
 
 #[test]
 fn the_work_that_releases_are_optimised_for_runs() {
-    for work in ["commands", "bulk"] {
+    for work in ["commands", "once", "bulk"] {
         let mut train = std::process::Command::new(repository().join("scripts/train"));
         let ran = Ran::of(train.arg(binary("")).arg(work));
         assert_eq!((ran.status, &*ran.stderr), (0, ""));

@@ -5,7 +5,7 @@ use std::{
     process::{Child, ChildStdout, Command, Stdio},
 };
 
-use guestd_tests::{Agent, binary, processes};
+use guestd_tests::{Agent, Ran, binary, processes};
 use nix::sys::signal::Signal;
 
 /// Returns once the command has printed a line.
@@ -52,6 +52,20 @@ fn a_closed_pipe_ends_the_command_as_it_would_a_local_one() {
     let (mut guestctl, _) = waiting(&agent, "exec yes");
     assert_eq!(guestctl.wait().unwrap().code(), Some(141));
     assert_eq!(agent.guestctl(&["exec", "status", "TARGET", "it", "--wait"]).status, 141);
+}
+
+#[test]
+fn closed_standard_streams_are_like_dev_null() {
+    let agent = Agent::start();
+    let source = "wc -c >read; seq 100000; seq 100000 >&2; exit 7";
+    let arguments = ["run", "TARGET", "-i", "--", "sh", "-c", source];
+    for closed in ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"] {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!(r#"exec "$0" "$@" {closed}"#)]).arg(binary("guestctl"));
+        command.args(agent.guestctl_command(&arguments).get_args()).stdin(Stdio::null());
+        assert_eq!(Ran::of(&mut command).status, 7, "{closed}");
+        assert_eq!(agent.guestctl(&["run", "TARGET", "--", "cat", "read"]).ok(), "0\n");
+    }
 }
 
 #[test]

@@ -15,7 +15,7 @@ impl Completions {
     pub fn perform(self) -> anyhow::Result<u8> {
         // `generate` panics if it cannot write.
         let mut script = Vec::new();
-        generate(self.shell, &mut <crate::Arguments>::command(), "guestctl", &mut script);
+        generate(self.shell, &mut crate::Arguments::command(), "guestctl", &mut script);
         io::stdout().write_all(&script)?;
         Ok(0)
     }

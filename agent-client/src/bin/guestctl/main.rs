@@ -1,9 +1,12 @@
 //! The guestctl command. It only parses, calls the library and prints.
+#![cfg_attr(all(target_env = "gnu", not(test)), no_main)]
 
 mod app;
 mod completions;
 mod context;
 mod cp;
+#[cfg(all(target_env = "gnu", not(test)))]
+mod entry;
 mod exec;
 mod foreground;
 mod forward;
@@ -27,9 +30,10 @@ mod table;
 mod terminal;
 mod ui;
 
-use std::{env, io::ErrorKind, mem, process::ExitCode};
+use std::{env, ffi::OsString, io::ErrorKind, mem, process};
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use guestd_client::{
     Error,
     present::{NOT_FOUND, OWN_FAILURE},
@@ -45,29 +49,21 @@ const BROKEN_PIPE: u8 = 141;
 /// Runs commands in sandbox VMs through guestd
 #[derive(Parser)]
 #[command(name = "guestctl", version, after_help = global::TARGET_HELP)]
-struct Arguments<A: Subcommand = Action> {
+struct Arguments {
     #[command(flatten)]
     global: Global,
     #[command(subcommand)]
-    action: A,
-}
-
-// Scripts start these by the thousand, so they are parsed without setting up all the others.
-#[derive(Subcommand)]
-#[command(defer = true)]
-enum Frequent {
-    /// Start, list, read and kill commands
-    #[command(subcommand)]
-    Exec(exec::Exec),
-    /// Run a program with exact arguments, and wait for it
-    Run(run::Run),
+    action: Action,
 }
 
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Action {
-    #[command(flatten)]
-    Frequent(Frequent),
+    /// Start, list, read and kill commands
+    #[command(subcommand)]
+    Exec(exec::Exec),
+    /// Run a program with exact arguments, and wait for it
+    Run(run::Run),
     /// Run commands in a VM that has this project set up, and manage such sandboxes
     #[command(subcommand, visible_alias = "sb")]
     Sandbox(sandbox::Sandbox),
@@ -104,45 +100,67 @@ enum Action {
 }
 
 impl Action {
-    /// Gives the exit status.
-    async fn perform(self, global: &Global) -> anyhow::Result<u8> {
+    /// Gives the exit status. Boxed, so that none pays for the size of the largest.
+    fn perform(self, global: &Global) -> LocalBoxFuture<'_, anyhow::Result<u8>> {
         match self {
-            Self::Frequent(Frequent::Exec(exec)) => exec.perform(global).await,
-            Self::Frequent(Frequent::Run(run)) => run.perform(global).await,
-            Self::Sandbox(sandbox) => sandbox.perform(global).await,
-            Self::Context(context) => context.perform(global).await,
-            Self::Shell(shell) => shell.perform(global).await,
-            Self::Cp(cp) => cp.perform(global).await,
-            Self::Sync(sync) => sync.perform(global).await,
-            Self::App(app) => app.perform(global).await,
-            Self::Forward(forward) => forward.perform(global).await,
-            Self::Ui(ui) => ui.perform(global).await,
-            Self::Info(info) => info.perform(global).await,
-            Self::Resume(resume) => resume.perform(global).await,
-            Self::Shutdown(shutdown) => shutdown.perform(global).await,
-            Self::Proxy(proxy) => proxy.perform(global).await,
-            Self::Image(image) => image.perform(global),
-            Self::Completions(completions) => completions.perform(),
+            Self::Exec(exec) => exec.perform(global).boxed_local(),
+            Self::Run(run) => run.perform(global).boxed_local(),
+            Self::Sandbox(sandbox) => sandbox.perform(global).boxed_local(),
+            Self::Context(context) => context.perform(global).boxed_local(),
+            Self::Shell(shell) => shell.perform(global).boxed_local(),
+            Self::Cp(cp) => cp.perform(global).boxed_local(),
+            Self::Sync(sync) => sync.perform(global).boxed_local(),
+            Self::App(app) => app.perform(global).boxed_local(),
+            Self::Forward(forward) => forward.perform(global).boxed_local(),
+            Self::Ui(ui) => ui.perform(global).boxed_local(),
+            Self::Info(info) => info.perform(global).boxed_local(),
+            Self::Resume(resume) => resume.perform(global).boxed_local(),
+            Self::Shutdown(shutdown) => shutdown.perform(global).boxed_local(),
+            Self::Proxy(proxy) => proxy.perform(global).boxed_local(),
+            Self::Image(image) => async { image.perform(global) }.boxed_local(),
+            Self::Completions(completions) => async { completions.perform() }.boxed_local(),
         }
     }
 }
 
-fn parse() -> Result<Arguments, clap::Error> {
-    let first = env::args_os().nth(1).unwrap_or_default();
-    if !first.to_str().is_some_and(Frequent::has_subcommand) {
-        return Arguments::try_parse();
+/// Scripts start these two by the thousand, so they are parsed without setting up all the others.
+/// Help and errors are left to the whole parser.
+fn parse_frequent() -> Option<Arguments> {
+    #[derive(Parser)]
+    struct Alone<A: Args> {
+        #[command(flatten)]
+        global: Global,
+        #[command(flatten)]
+        own: A,
     }
-    let Arguments { global, action } = Arguments::try_parse()?;
-    Ok(Arguments { global, action: Action::Frequent(action) })
+    /// The first word stands in for the program's name.
+    fn alone<A: Args>(words: &[OsString], action: fn(A) -> Action) -> Option<Arguments> {
+        let Alone { global, own } = Alone::try_parse_from(words).ok()?;
+        Some(Arguments { global, action: action(own) })
+    }
+
+    let words: Vec<_> = env::args_os().skip(1).collect();
+    match (words.first()?.to_str()?, words.get(1)?.to_str()?) {
+        ("run", _) => alone(&words, Action::Run),
+        ("exec", "command" | "cmd") => {
+            alone(&words[1..], |start| Action::Exec(exec::Exec::Command(start)))
+        }
+        _ => None,
+    }
 }
 
-fn main() -> ExitCode {
-    let Arguments { global, action } = match parse() {
+fn main() {
+    process::exit(parse_and_perform().into())
+}
+
+fn parse_and_perform() -> u8 {
+    let Arguments { global, action } = match parse_frequent().map_or_else(Arguments::try_parse, Ok)
+    {
         Ok(arguments) => arguments,
         Err(usage) => {
             let _ = usage.print();
             // clap's own status, 2, could be taken for the command's.
-            return if usage.use_stderr() { OWN_FAILURE.into() } else { ExitCode::SUCCESS };
+            return if usage.use_stderr() { OWN_FAILURE } else { 0 };
         }
     };
     let perform = || {
@@ -152,7 +170,7 @@ fn main() -> ExitCode {
         mem::forget(runtime);
         status
     };
-    perform().unwrap_or_else(|error| report(&error, &global)).into()
+    perform().unwrap_or_else(|error| report(&error, &global))
 }
 
 fn report(error: &anyhow::Error, global: &Global) -> u8 {
