@@ -37,13 +37,13 @@ need_rust() {
     curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path
 }
 
-# The llvm-profdata of rustc's own LLVM: Debian's where it has that version, or else rustup's.
+# The llvm-profdata of rustc's own LLVM: rustup's, or without rustup Debian's.
 need_profdata() {
     local major
     major=$(rustc -vV | sed -nE 's/^LLVM version: ([0-9]+).*/\1/p')
     PATH=$(rustc --print target-libdir)/../bin:/usr/lib/llvm-$major/bin:$PATH
     llvm-profdata --version 2>/dev/null | grep -q "version $major\." ||
-        need_packages "llvm-$major" || rustup component add llvm-tools >&2
+        rustup component add llvm-tools >&2 || need_packages "llvm-$major"
 }
 
 # from_conda DIRECTORY_NAME PACKAGE
@@ -64,9 +64,11 @@ need_conda() {
     ln -sf "$cache/conda/$1/bin/$1" "$cache/tools/bin/"
 }
 
-# The system's Node, the oldest that guestd supports, and one that strips TypeScript's types.
+# What guests may have: the system's Node, the oldest that guestd supports, the first line that
+# strips TypeScript's types, and the latest.
 need_node_versions() {
     [[ -x /usr/bin/node || -x /usr/local/bin/node ]] || need_packages nodejs
+    from_conda node-26 nodejs=26
     from_conda node-18.19 nodejs=18.19
     from_conda node-22 'nodejs>=22.18,<23'
 }
@@ -81,11 +83,11 @@ need_python() {
     PATH=$cache/python/bin:$PATH
 }
 
-# need_npm DIRECTORY: what its package.json lists. The tools there need a recent Node.
+# need_npm DIRECTORY: what its package.json lists, and the Node that it asks for.
 need_npm() {
     need_node_versions
-    PATH=$cache/conda/node-22/bin:$PATH
-    npm install --prefix "$1" --silent --no-audit --no-fund --no-package-lock
+    PATH=$cache/conda/node-26/bin:$PATH
+    npm install --prefix "$1" --silent --no-audit --no-fund --no-package-lock --engine-strict
 }
 
 need_image_tools() {
@@ -96,7 +98,7 @@ need_image_tools() {
 
 need_vm_tools() {
     need_image_tools
-    need_crate vhost-device-vsock 0.3.0
+    need_crate vhost-device-vsock 0.4.0
     need_conda grpcurl
 }
 

@@ -7,6 +7,10 @@ use std::{
     sync::LazyLock,
 };
 
+use serde_json::Value;
+
+use crate::Ran;
+
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -27,10 +31,11 @@ fn build() -> PathBuf {
     {
         cargo.env_remove(name);
     }
-    let built = cargo
-        .args(["build", "--quiet", "--workspace", "--bins", "--examples"])
-        .current_dir(repository());
-    assert!(built.status().unwrap().success(), "the build failed");
-    // Tests run from target/PROFILE/deps.
-    env::current_exe().unwrap().ancestors().nth(3).unwrap().join("debug")
+    cargo.args(["build", "--quiet", "--workspace", "--bins", "--examples"]);
+    cargo.arg("--message-format=json-render-diagnostics").current_dir(repository());
+    let messages = Ran::of(&mut cargo).ok();
+    let program =
+        |line| serde_json::from_str::<Value>(line).ok()?["executable"].as_str().map(PathBuf::from);
+    let agent = messages.lines().filter_map(program).find(|path| path.ends_with("guestd"));
+    agent.unwrap().parent().unwrap().to_owned()
 }

@@ -10,7 +10,7 @@ pub fn tool(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is missing; scripts/test or scripts/bench installs it"))
 }
 
-/// A PATH on which `node` is version `18.19` or `22`.
+/// A PATH on which `node` is version `18.19`, `22` or `26`.
 pub fn path_with_node(version: &str) -> String {
     let directory = cache().join(format!("conda/node-{version}/bin"));
     assert!(directory.exists(), "Node {version} is missing; scripts/test installs it");

@@ -83,7 +83,7 @@ fn output_is_whole_across_broken_connections() {
         let gate: Gate = Arc::new(move |bytes, _| {
             let total = passed.fetch_add(bytes.len(), Ordering::Relaxed);
             let is_due = |cut: usize| (cut <= 3 && total > cut * 2_000_000).then_some(cut + 1);
-            cuts.fetch_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_err()
+            cuts.try_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_err()
         });
         let source = format!("{COUNTED}; seq 1000000; echo problem >&2; exit 7");
         let (ran, connections) = orchestrate(example, &agent, &source, gate);

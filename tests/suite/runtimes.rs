@@ -78,7 +78,7 @@ async fn node_runs_like_a_saved_script_from_the_oldest_version_on() {
     fs::write(agent.workdir().join("esm.mjs"), "export const word = 'esm'").unwrap();
     let forks = "if (process.send) process.send('child', () => process.disconnect());\n\
                  else require('child_process').fork(__filename).on('message', (m) => console.log(m))";
-    for path in [path_with_node("18.19"), "/usr/local/bin:/usr/bin".into(), path_with_node("22")] {
+    for path in ["18.19", "22", "26"].map(path_with_node) {
         let node = async |source: &str| {
             ran(&client, Command::source(source).runtime("JavaScript").env("PATH", &path)).await
         };
@@ -113,7 +113,9 @@ async fn typescript_uses_nodes_type_stripping_only_where_there_is_some() {
         let node_alone = path_with_node(version).split(':').next().unwrap().to_owned();
         Command::source(source).runtime("typescript").env("PATH", node_alone)
     };
-    assert_eq!(ran(&client, command("22")).await.ok(), "21\n");
+    for version in ["22", "26"] {
+        assert_eq!(ran(&client, command(version)).await.ok(), "21\n");
+    }
     assert_eq!(fs::read_dir(agent.workdir()).unwrap().count(), 1);
     let refusal = client.output(command("18.19")).await.unwrap_err();
     assert!(

@@ -91,7 +91,7 @@ impl Spooler {
                 || self.path_bytes > MAX_PATH_BYTES
                 || self.bytes > MAX_PULL_BYTES
             {
-                return Err(guestd_worktree::Error::Limit(format!(
+                Err(guestd_worktree::Error::Limit(format!(
                     "the command changed more than {MAX_FILES} files or {} GiB; remove or ignore some \
                      in the sandbox, with a command that is not synced",
                     MAX_PULL_BYTES >> 30

@@ -37,11 +37,11 @@ impl FormerRules {
     pub fn load(store: &Store, tree: &Tree) -> Result<Self> {
         let (mut generations, fields) =
             (Vec::<Overlay>::new(), stored::read(&store.file(FILE))?.unwrap_or_default());
-        for row in fields.chunks_exact(3) {
-            if row[0] != [generations.len() as u8][..] {
+        for [generation, directory, text] in fields.as_chunks().0 {
+            if *generation != [generations.len() as u8][..] {
                 generations.push(Overlay::new());
             }
-            generations.last_mut().map(|overlay| overlay.insert(row[1].to_vec(), row[2].to_vec()));
+            generations.last_mut().map(|overlay| overlay.insert(directory.to_vec(), text.to_vec()));
         }
         let mut current = Matcher::new(tree, &IgnoreRules::default(), Overlay::new());
         generations.retain(|overlay| {

@@ -87,7 +87,7 @@ async fn pythons() -> [Kernel; 2] {
 
 async fn nodes() -> [Kernel; 3] {
     let node = |version| Kernel::start("NODE", version, "");
-    [node("").await, node("node-18.19").await, node("node-22").await]
+    [node("node-26").await, node("node-18.19").await, node("node-22").await]
 }
 
 async fn all() -> impl Iterator<Item = Kernel> {

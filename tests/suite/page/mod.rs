@@ -48,7 +48,7 @@ fn ask(url: &str, request: &str, headers: &str) -> String {
 fn browse(agent: &mut Agent, scenario: &str) {
     let server = Server::start(agent);
     let mut node = Command::new("node");
-    node.env("PATH", path_with_node("22")).arg(repository().join("tests/suite/page/browser.mjs"));
+    node.env("PATH", path_with_node("26")).arg(repository().join("tests/suite/page/browser.mjs"));
     node.args([scenario, &server.url, &agent.address()])
         .args([binary("guestctl"), tool("chromium")]);
     let mut node = node.stdout(Stdio::piped()).spawn().unwrap();

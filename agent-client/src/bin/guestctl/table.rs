@@ -17,7 +17,7 @@ pub fn aligned<S: AsRef<str>>(
     rows: impl IntoIterator<Item = impl IntoIterator<Item = S>>,
 ) -> String {
     let mut table = Table::new();
-    table.load_preset(NOTHING);
+    table.load_style(NOTHING);
     table.add_rows(
         rows.into_iter()
             .map(|row| row.into_iter().map(|cell| printable(cell.as_ref()).into_owned())),

@@ -238,7 +238,7 @@ function serve() {
   /** @type {Buffer[]} */
   let chunks = [];
   let received = 0;
-  requests.on("data", (chunk) => {
+  requests.on("data", (/** @type {Buffer} */ chunk) => {
     chunks.push(chunk);
     received += chunk.length;
     if (received < 4 || received < 4 + Buffer.concat(chunks, 4).readUInt32LE()) return;
