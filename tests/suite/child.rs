@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use guestd_client::{Command, Outcome};
-use guestd_tests::{Agent, ran, shell};
+use guestd_tests::{Agent, processes::status_field, ran, shell};
 
 /// An agent whose own parent left it in as odd a state as it could.
 fn spoiled_agent() -> Agent {
@@ -34,6 +34,21 @@ async fn nothing_of_the_agents_own_state_leaks() {
     assert_eq!(ran(&client, Command::source("exit 6")).await.status, 6);
     let entry = shell(&client, "getent passwd $(id -u) | cut -d: -f1,6").await;
     assert_eq!(shell(&client, "echo $USER:$HOME").await, entry);
+}
+
+#[tokio::test]
+async fn the_agent_and_its_commands_keep_the_cpus_that_it_was_given() {
+    let cpus_of = |pid| status_field(pid, "Cpus_allowed_list").unwrap();
+    let all = cpus_of(std::process::id());
+    for cpus in [&all, all.rsplit([',', '-']).next().unwrap()] {
+        let agent = Agent::builder().wrapper(&["taskset", "--cpu-list", cpus]).start();
+        let client = agent.client().await;
+        let show = Command::argv(["sed", "-n", r"s/^Cpus_allowed_list:\t//p", "/proc/self/status"]);
+        for _ in 0..20 {
+            assert_eq!(ran(&client, show.clone()).await.ok().trim_end(), cpus);
+            assert_eq!(cpus_of(agent.pid()), cpus);
+        }
+    }
 }
 
 #[tokio::test]

@@ -62,13 +62,17 @@ pub fn suits_event_loop(agent: &Agent, request: &Request) -> bool {
 }
 
 /// An error means that nothing ran and no record was made.
-pub fn launch(reservation: Reservation, request: Request) -> Result<(Found, Supervisor)> {
+pub fn launch(
+    reservation: Reservation,
+    request: Request,
+    is_alone: bool,
+) -> Result<(Found, Supervisor)> {
     if !request.run.context.is_empty() {
         return launch_snippet(reservation, request);
     }
     let agent = reservation.agent.clone();
     let tree = agent.trees.create(&request.limits)?;
-    launch_in(&agent, &tree, reservation, request)
+    launch_in(&agent, &tree, reservation, request, is_alone)
         .inspect_err(|_| agent.trees.discard(tree.clone()))
 }
 
@@ -77,9 +81,10 @@ fn launch_in(
     tree: &Arc<Tree>,
     reservation: Reservation,
     request: Request,
+    is_alone: bool,
 ) -> Result<(Found, Supervisor)> {
     let run = &request.run;
-    let mut setting = Setting::new(agent, &run.user, &run.cwd)?;
+    let mut setting = Setting { is_alone, ..Setting::new(agent, &run.user, &run.cwd)? };
     let program = prepare(&mut setting, tree, &request)?;
     let (ours, theirs) = agent.pipes.connect(run, &setting.user).doing(match run.terminal {
         Some(_) => "open a terminal (is /dev/pts mounted?)",

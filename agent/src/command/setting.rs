@@ -29,6 +29,8 @@ pub struct Setting<'a> {
     pub cwd: PathBuf,
     pub env: Environment,
     pub no_new_privileges: bool,
+    /// See [`Plan::is_alone`].
+    pub is_alone: bool,
 }
 
 impl<'a> Setting<'a> {
@@ -38,7 +40,7 @@ impl<'a> Setting<'a> {
         let cwd = agent.workdir.join(cwd).components().collect();
         let mut env = Environment::of(&user);
         env.extend(&agent.config.defaults.env);
-        Ok(Self { agent, user, cwd, env, no_new_privileges: false })
+        Ok(Self { agent, user, cwd, env, no_new_privileges: false, is_alone: false })
     }
 
     /// Applies the rest of `request`. Blocks. The directory is checked when the program is found.
@@ -131,6 +133,7 @@ impl<'a> Setting<'a> {
             cgroup: cgroup.as_ref().map(AsFd::as_fd),
             no_new_privileges: self.no_new_privileges,
             drop_oom_shield: self.agent.is_oom_shielded,
+            is_alone: self.is_alone,
         })
     }
 }

@@ -85,7 +85,7 @@ impl Agent {
         };
         let (reply, replied) = oneshot::channel();
         let (agent, is_quick) = (self.clone(), suits_event_loop(self, &request));
-        let begin = move || match launch(reservation, request) {
+        let begin = move || match launch(reservation, request, is_quick) {
             Ok((found, supervisor)) => drop(tokio::spawn(async move {
                 let _ = reply.send(look(&supervisor.agent, found));
                 supervisor.run().await;

@@ -1,5 +1,6 @@
 //! Processes as the kernel sees them: starting one, and finding and ending all that it starts.
 
+mod apart;
 mod cgroup;
 mod cgroup_root;
 mod child;

@@ -24,7 +24,7 @@ use nix::{
     sys::signal::{SigSet, SigmaskHow},
 };
 
-use super::{Child, Slots, sys};
+use super::{Child, Slots, apart::Apart, sys};
 use crate::user::User;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
@@ -54,6 +54,8 @@ pub struct Plan<'a> {
     pub no_new_privileges: bool,
     /// The agent is shielded from the OOM killer, and the child must not be.
     pub drop_oom_shield: bool,
+    /// No other workload runs, so the other CPUs are free for the agent.
+    pub is_alone: bool,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -72,6 +74,7 @@ struct Shared<'a> {
     plan: &'a Plan<'a>,
     /// With these, a child of `clone3` starts on our table of descriptors and not on a copy.
     slots: Option<Slots>,
+    apart: Option<Apart>,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
     /// It was made without `clone3`, so it has our signal handlers and our cgroup.
@@ -90,6 +93,7 @@ pub fn spawn(plan: &Plan<'_>) -> Result<Child, SpawnError> {
     let shared = Shared {
         plan,
         slots: Slots::holding(plan.stdio),
+        apart: plan.is_alone.then(Apart::for_this_thread).flatten(),
         argv: pointers(plan.argv),
         env: pointers(plan.env),
         is_plain_clone: Cell::new(false),
@@ -246,7 +250,7 @@ fn become_program(shared: &Shared<'_>) -> Result<std::convert::Infallible, Spawn
 
     // SAFETY: every pointer below is to a NUL-terminated string, a null-terminated array of them,
     // or a buffer of the length that goes with it, all owned by the sleeping parent or this frame.
-    // Each call changes this process alone.
+    // Each call changes this process alone, except for where the parent will wake.
     unsafe {
         let mut stdio = plan.stdio;
         if let Some(slots) = shared.slots.as_ref().filter(|_| !shared.is_plain_clone.get()) {
@@ -254,6 +258,13 @@ fn become_program(shared: &Shared<'_>) -> Result<std::convert::Infallible, Spawn
             stdio = slots.stdio();
             let (above, unshare) = (stdio[2].as_raw_fd() + 1, libc::CLOSE_RANGE_UNSHARE);
             step!("copy the descriptors", SYS_close_range, above, u32::MAX, unshare)?;
+        }
+        let mut cpu = 0_u32;
+        // libc's `sched_getcpu` would read the parent's CPU from the memory that we share.
+        if let Some(apart) = &shared.apart
+            && step!("", SYS_getcpu, &raw mut cpu, 0, 0).is_ok()
+        {
+            apart.keep_off(cpu as usize);
         }
         let write_zero = |name, directory: c_int, file: &CStr| {
             let flags = libc::O_WRONLY | libc::O_CLOEXEC;
