@@ -70,11 +70,13 @@ async fn a_fork_bomb_leaves_room_and_can_be_killed(client: &Client) {
     let id = client.start(bomb).await.unwrap().id;
     eventually("forks fail", async || client.get(&id).await.unwrap().stderr_bytes > 0).await;
     assert_eq!(shell(client, "/bin/echo room").await, "room\n");
-    assert_eq!(client.kill(&id, Some(Duration::ZERO)).await.unwrap().survivors, []);
-    assert_eq!(
-        shell(client, "cat /proc/[0-9]*/comm 2>/dev/null | grep -c perl; true").await,
-        "0\n"
-    );
+    let survivors = client.kill(&id, Some(Duration::ZERO)).await.unwrap().survivors;
+    let count = "cat /proc/[0-9]*/comm 2>/dev/null | grep -c perl; true";
+    let is_gone = async || shell(client, count).await == "0\n";
+    assert!(!survivors.is_empty() || is_gone().await, "Kill named no survivor, and left some");
+    // Under emulation, hundreds of processes can take longer to die than Kill waits.
+    eventually("that one Kill has ended them all", is_gone).await;
+    assert_eq!(client.wait(&id).await.unwrap().outcome(), Outcome::Killed);
 }
 
 /// It may catch a child between taking on the user and the exec, while the agent waits for it.
