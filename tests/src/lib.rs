@@ -26,6 +26,6 @@ pub use relay::{Faults, Relay};
 pub use running::{counted, ending, ran, read_until, shell};
 pub use sandboxed::Sandboxed;
 pub use seeded::Seeded;
-pub use tools::{path_with_node, tool};
+pub use tools::{conda_programs, path_with_node, tool};
 pub use transcript::Transcript;
 pub use waiting::{PATIENCE, eventually, wait_until};

@@ -10,11 +10,16 @@ pub fn tool(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is missing; scripts/test or scripts/bench installs it"))
 }
 
+/// The directory of programs of a conda environment, such as `node-26` or `python-3.8`.
+pub fn conda_programs(environment: &str) -> String {
+    let directory = cache().join("conda").join(environment).join("bin");
+    assert!(directory.exists(), "{environment} is missing; scripts/test installs it");
+    directory.display().to_string()
+}
+
 /// A PATH on which `node` is version `18.19`, `22` or `26`.
 pub fn path_with_node(version: &str) -> String {
-    let directory = cache().join(format!("conda/node-{version}/bin"));
-    assert!(directory.exists(), "Node {version} is missing; scripts/test installs it");
-    format!("{}:/usr/bin:/bin", directory.display())
+    conda_programs(&format!("node-{version}")) + ":/usr/bin:/bin"
 }
 
 fn cache() -> PathBuf {

@@ -4,7 +4,7 @@ use std::fs;
 
 use guestd_client::{Client, Command, Error};
 use guestd_proto::MAX_SOURCE_BYTES;
-use guestd_tests::{Agent, Ran, path_with_node, ran, read_until};
+use guestd_tests::{Agent, Ran, conda_programs, path_with_node, ran, read_until};
 
 async fn python(client: &Client, source: &str) -> Ran {
     ran(client, Command::source(source).runtime("python")).await
@@ -110,7 +110,7 @@ async fn typescript_uses_nodes_type_stripping_only_where_there_is_some() {
     fs::write(agent.workdir().join("near.ts"), "export const n: number = 20").unwrap();
     let source = "import { n } from './near.ts'\nconst m: number = n + 1\nconsole.log(m)";
     let command = |version| {
-        let node_alone = path_with_node(version).split(':').next().unwrap().to_owned();
+        let node_alone = conda_programs(&format!("node-{version}"));
         Command::source(source).runtime("typescript").env("PATH", node_alone)
     };
     for version in ["22", "26"] {

@@ -4,8 +4,6 @@ mod languages;
 mod life;
 mod stopping;
 
-use std::{env, path::PathBuf};
-
 use guestd_client::{Client, Command, Output, Record};
 use guestd_tests::{Agent, eventually};
 
@@ -20,11 +18,10 @@ impl Kernel {
     /// `version` is one of the conda environments that scripts/test installs, or empty for the
     /// system's own interpreter.
     async fn start(runtime: &'static str, version: &str, config: &str) -> Self {
-        let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-        let cache = cache.unwrap_or_else(|| env::home_dir().unwrap().join(".cache"));
-        let bin = cache.join("guestd-dev/conda").join(version).join("bin");
-        assert!(version.is_empty() || bin.exists(), "{version} is missing; run scripts/test");
-        let path = format!("{}:/usr/local/bin:/usr/bin:/bin", bin.display());
+        let mut path = "/usr/local/bin:/usr/bin:/bin".to_owned();
+        if !version.is_empty() {
+            path = format!("{}:{path}", guestd_tests::conda_programs(version));
+        }
         let agent = Agent::with_config(&format!("{config}\n[defaults.env]\nPATH = {path:?}"));
         println!("{runtime} {version}");
         Self { client: agent.client().await, runtime, agent }
